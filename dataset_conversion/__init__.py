@@ -1,0 +1,1 @@
+"""From downloads and folders to nnU-Net's raw format."""

@@ -1,0 +1,121 @@
+"""What every converter hands to the writer: a list of cases and the way to read one."""
+
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from nnunet_emf.errors import UserError, listing
+from nnunet_emf.machine import map_in_threads
+from nnunet_emf.progress import progress_bar
+
+Finding = TypeVar("Finding")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    image: Path
+    label: Path | None
+    patient: str
+    """Cases of one patient stay on one side of every fold."""
+    group: str = ""
+    """Groups are spread evenly over the folds."""
+    is_test: bool = False
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Written:
+    """One written case, for the summary and the contact sheet."""
+
+    labels: np.ndarray | None = None
+    preview: Callable[[], tuple[Image.Image, np.ndarray]] | None = None
+
+
+@dataclass(kw_only=True)
+class Source(ABC):
+    name: str
+    cases: list[Case]
+    channels: list[str]
+    labels: dict[str, int]
+    file_ending: str
+    credit: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    corrections: list[str] = field(default_factory=list)
+    highlights: set[str] = field(default_factory=set)
+    """Corrected cases, which lead the contact sheet."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Reads every file, settles what only the whole set can tell, and stops if anything is wrong."""
+
+    @abstractmethod
+    def write(self, case: Case, images: list[Path], label: Path) -> Written:
+        """Writes one case. `images` offers a path for each channel."""
+
+    def survey(self, inspect: Callable[[Case], Finding]) -> list[Finding]:
+        """Inspects all cases in parallel, then raises one error that lists every problem."""
+
+        def attempt(case: Case) -> Finding | UserError:
+            try:
+                return inspect(case)
+            except UserError as error:
+                return error
+
+        results = list(progress_bar(map_in_threads(attempt, self.cases), "Checking", total=len(self.cases)))
+        problems = [*self.problems, *name_clashes(self.cases), *(str(r) for r in results if isinstance(r, UserError))]
+        if not any(not case.is_test for case in self.cases):
+            problems.append("there is no training case with both an image and a label")
+        if problems:
+            raise UserError(listing("Nothing was converted. Mend or remove these:", "\n".join(problems).splitlines()))
+        return [result for result in results if not isinstance(result, UserError)]
+
+
+def read_all(*readers: Callable[[], Any]) -> list[Any]:
+    """Runs every reader before it raises, so that a bad image does not hide a bad mask."""
+    results, problems = [], []
+    for read in readers:
+        try:
+            results.append(read())
+        except UserError as error:
+            problems.append(str(error))
+    if problems:
+        raise UserError("\n".join(problems))
+    return results
+
+
+def case_name(text: str) -> str:
+    """A name that nnU-Net and shells take as it is: letters of any script, digits, - and _."""
+    bare = "".join(c for c in unicodedata.normalize("NFKD", text) if not "\u0300" <= c <= "\u036f")
+    name = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", bare)).strip("_-") or "case"
+    # nnU-Net takes a preprocessed file that ends in _seg for another case's labels.
+    return re.sub(r"_seg$", "-seg", name)
+
+
+def name_clashes(cases: Sequence[Case]) -> list[str]:
+    files = defaultdict(list)
+    for case in cases:
+        files[case.name.casefold(), case.is_test].append(str(case.image))
+    return [f"{' and '.join(each)}: would both be case {name}" for (name, _), each in files.items() if len(each) > 1]
+
+
+def patient_of(name: str, pattern: str | None) -> str:
+    """The part of a file's name that `pattern` picks. By default, a part such as patient12 or sub-03, if any."""
+    if pattern is None:
+        match = re.search(r"(?<![a-z])(?:patient|pat|pt|subject|subj|sub)[-_ ]?0*(\d+)", name, re.IGNORECASE)
+        return f"patient{match[1]}" if match else name
+    try:
+        match = re.search(pattern, name, re.IGNORECASE)
+    except re.error as error:
+        raise UserError(f"--group {pattern!r} is not a regular expression: {error}") from error
+    if match is None:
+        raise UserError(f"--group {pattern!r} finds no patient in {name!r}.")
+    return match[match.lastindex or 0].casefold()

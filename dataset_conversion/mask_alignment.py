@@ -1,0 +1,78 @@
+"""Masks that are inverted or turned against their photograph, judged on thumbnails."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from nnunet_emf.errors import UserError, listing
+
+_SIDE = 96
+_FEW = 0.34
+
+
+def thumbnail(picture: Image.Image) -> np.ndarray:
+    return np.asarray(picture.resize((_SIDE, _SIDE), Image.Resampling.BOX), dtype=np.float32)
+
+
+def _cover(foreground: np.ndarray) -> np.ndarray:
+    return thumbnail(Image.fromarray(foreground * np.uint8(255))) / 255
+
+
+def outline_contrast(photo: np.ndarray, foreground: np.ndarray) -> float:
+    """How sharply the photograph's thumbnail changes along the mask's outline."""
+    outline = np.hypot(*np.gradient(_cover(foreground)))
+    edges = np.hypot(*np.gradient(photo, axis=(0, 1))).sum(axis=-1)
+    return float((outline * edges).sum() / (outline.sum() + 1e-6))
+
+
+@dataclass(frozen=True)
+class Look:
+    border: float
+    """The share of the picture's border that is foreground."""
+    area: float
+    contrast: np.ndarray
+    """Mean colour inside the mask minus mean colour outside, in standard deviations of the photograph."""
+
+    @classmethod
+    def of(cls, photo: np.ndarray, foreground: np.ndarray) -> "Look":
+        border = np.concatenate([foreground[0], foreground[-1], foreground[:, 0], foreground[:, -1]]).mean()
+        cover, contrast = _cover(foreground), np.zeros(3)
+        if 0 < cover.mean() < 1:
+            inside, outside = (np.tensordot(weight, photo, 2) / weight.sum() for weight in (cover, 1 - cover))
+            contrast = (inside - outside) / (photo.std(axis=(0, 1)) + 1)
+        return cls(float(border), float(cover.mean()), contrast)
+
+
+def find_inverted(names: Sequence[str], looks: Sequence[Look]) -> list[str]:
+    """The binary masks that are plainly inverted. Stops where some may be.
+
+    A suspect covers most of the border while other masks do not. Its photograph then tells a true close-up, whose
+    object has the colours of the other objects, from an inverted mask, whose object has those of their backgrounds.
+    """
+    ordinary = [look for look in looks if look.border <= 0.5 and look.area > 0]
+    suspects = {name: look for name, look in zip(names, looks, strict=True) if look.border > 0.5}
+    if not suspects or not ordinary:
+        return []
+    usual = np.median([look.contrast for look in ordinary], axis=0)
+    has_usual_colours = np.linalg.norm(usual) > 0.5 and np.mean([look.contrast @ usual > 0 for look in ordinary]) >= 0.9
+    few = len(suspects) <= _FEW * len(looks)
+    clear_borders = np.quantile([look.border for look in ordinary], 0.9) < 0.25
+    largest = max(look.area for look in ordinary)
+
+    inverted, doubtful = [], []
+    for name, look in suspects.items():
+        likeness = look.contrast @ usual / (usual @ usual) if has_usual_colours else 0
+        if likeness < -0.25:
+            inverted.append(name)
+        elif likeness <= 0.25 and clear_borders and look.border > 0.75:
+            mirrors_the_rest = few and look.border > 0.9 and 0 < 1 - look.area <= 1.5 * largest
+            (inverted if mirrors_the_rest else doubtful).append(name)
+    if doubtful or len(inverted) > _FEW * len(looks):
+        heading = (
+            "Nothing was converted: these masks may be inverted, and the rest of the set does not settle it. "
+            "List the inverted ones with --inverted NAME ..., or give --inverted alone if none is."
+        )
+        raise UserError(listing(heading, sorted(inverted + doubtful)))
+    return inverted

@@ -1,0 +1,4 @@
+from nnunet_emf.cli import main
+
+if __name__ == "__main__":
+    main()

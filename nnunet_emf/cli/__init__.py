@@ -1,0 +1,30 @@
+"""The nnunet-emf command. Each module adds its arguments, and imports its work only when it runs."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+
+from nnunet_emf.cli import convert
+from nnunet_emf.errors import UserError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="nnunet-emf", description="EMF-former and PPAN for nnU-Net v2.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (convert,):
+        module.add_commands(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = build_parser().parse_args(arguments)
+    # A scheduler's SIGTERM then removes partial files, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        options.run(options)
+    except (UserError, OSError) as error:
+        sys.exit(f"nnunet-emf: {error}")
+    except KeyboardInterrupt:
+        print("nnunet-emf: interrupted", file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)

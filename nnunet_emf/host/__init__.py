@@ -1,0 +1,1 @@
+"""What nnU-Net finds by name, and the calls to its commands."""

@@ -1,0 +1,66 @@
+"""Lets nnU-Net find the plugin's classes by name.
+
+nnU-Net searches only its own folder, through one function. nnunet_emf.pth calls `install` at every Python start; when
+nnU-Net imports that function, it is wrapped with the table below. Only `sys` is imported until then.
+"""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+_HOST_FINDER = "nnunetv2.utilities.find_class_by_name"
+
+# Saved plans and checkpoints hold these names, so none is ever renamed or dropped.
+HOMES = {
+    "EMFformerTrainer": "nnunet_emf.trainers.trainers",
+    "PPANTrainer": "nnunet_emf.trainers.trainers",
+    "EMFformerPlanner": "nnunet_emf.planners.planners",
+    "PPANPlanner": "nnunet_emf.planners.planners",
+    "EMFImageIO": "nnunet_emf.host.reader",
+    "EMFPreprocessor": "nnunet_emf.host.preprocessor",
+    "emf_resample_slices": "nnunet_emf.host.preprocessor",
+}
+
+
+def _wrap(module: "Any") -> None:
+    from functools import wraps
+    from importlib import import_module
+
+    host_search = module.recursive_find_python_class
+
+    @wraps(host_search)
+    def search(folder: str, class_name: str, *args: "Any", **kwargs: "Any") -> "Any":
+        if class_name in HOMES:
+            return getattr(import_module(HOMES[class_name]), class_name)
+        return host_search(folder, class_name, *args, **kwargs)
+
+    module.recursive_find_python_class = search
+
+
+class _Hook:
+    @staticmethod
+    def find_spec(name: str, path: "Sequence[str] | None", target: object = None) -> "ModuleSpec | None":
+        if name != _HOST_FINDER:
+            return None
+        from importlib.machinery import PathFinder
+
+        spec = PathFinder.find_spec(name, path)
+        if spec is not None:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_wrap(module: "Any") -> None:
+                execute(module)
+                _wrap(module)
+
+            loader.exec_module = execute_and_wrap
+        return spec
+
+
+def install() -> None:
+    if _Hook not in sys.meta_path:
+        sys.meta_path.insert(0, _Hook)

@@ -1,0 +1,84 @@
+"""Where a volume's voxels lie, and the one axis order in which the networks see them."""
+
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0])
+
+# Saved models rely on this value and on the rule of `AxisOrder.of`.
+_THICK_SLICE_RATIO = 1.75
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """ITK's description of a grid of 2, 3 or 4 dimensions: x first, LPS, millimetres."""
+
+    spacing: tuple[float, ...]
+    origin: tuple[float, ...]
+    direction: tuple[float, ...]
+    nifti_header: bytes | None = None
+    """The source's own header. ITK and nibabel can read one header differently; a copy overlays in both."""
+
+    def _matrix(self) -> np.ndarray:
+        return np.reshape(self.direction, (len(self.spacing),) * 2)
+
+    @property
+    def axes(self) -> np.ndarray:
+        """Unit vectors of x, y and z, as the columns of a 3x3 matrix."""
+        axes, n = np.eye(3), min(len(self.spacing), 3)
+        axes[:n, :n] = self._matrix()[:n, :n]
+        return axes
+
+    @property
+    def voxel_spacing(self) -> tuple[float, ...]:
+        """Spacing in array order (z, y, x). A 2D image is one slice, 999 pixels thick, as in nnU-Net."""
+        return (*self.spacing, 999 * max(self.spacing))[2::-1]
+
+    @property
+    def affine(self) -> np.ndarray:
+        """From voxel index to RAS millimetres, as NIfTI has it."""
+        affine = np.eye(4)
+        affine[:3, :3] = LPS_TO_RAS @ self.axes * (*self.spacing, 1.0)[:3]
+        affine[:3, 3] = LPS_TO_RAS @ (*self.origin, 0.0)[:3]
+        return affine
+
+    def spatial(self) -> "Geometry":
+        """Without a fourth axis."""
+        return Geometry(self.spacing[:3], self.origin[:3], tuple(self._matrix()[:3, :3].flat), self.nifti_header)
+
+
+@dataclass(frozen=True)
+class AxisOrder:
+    """A lossless turn of the last three axes of an array: a transposition, then flips."""
+
+    order: tuple[int, ...] = (0, 1, 2)
+    flips: tuple[bool, ...] = (False, False, False)
+
+    @classmethod
+    def of(cls, geometry: Geometry) -> "AxisOrder":
+        """Turns a scan to the nearest RAS order, but keeps thick slices whole: their axis comes first."""
+        if len(geometry.spacing) == 2:
+            return cls()
+        cosines = (LPS_TO_RAS @ geometry.axes)[::-1, ::-1]  # rows S, A, R; columns z, y, x
+        # A slight skew settles scans at exactly 45 degrees by their direction, never by how they are stored.
+        closeness = np.abs((np.eye(3) + [[0, 1e-4, 2e-4], [0, 0, 4e-4], [0, 0, 0]]) @ cosines)
+        nearest = max(permutations(range(3)), key=lambda axes: closeness[range(3), axes].sum())
+        flipped = {axis: bool(cosines[row, axis] < 0) for row, axis in enumerate(nearest)}
+        spacing = geometry.voxel_spacing
+        thick = _THICK_SLICE_RATIO * sorted(spacing)[1]
+        order = tuple(sorted(nearest, key=lambda axis: spacing[axis] <= thick))
+        return cls(order, tuple(flipped[axis] for axis in order))
+
+    def _flip(self, array: np.ndarray) -> np.ndarray:
+        return np.flip(array, [axis - 3 for axis, flip in enumerate(self.flips) if flip])
+
+    def apply(self, stored: np.ndarray) -> np.ndarray:
+        return self._flip(np.moveaxis(stored, [axis - 3 for axis in self.order], (-3, -2, -1)))
+
+    def undo(self, turned: np.ndarray) -> np.ndarray:
+        return np.moveaxis(self._flip(turned), (-3, -2, -1), [axis - 3 for axis in self.order])
+
+    def permute(self, values: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(values[axis] for axis in self.order)

@@ -1,0 +1,73 @@
+"""Photographs and other 2D pictures, upright and as 8-bit RGB."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from nnunet_emf.errors import UserError
+
+PHOTO_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif")
+MAX_PIXELS = 250_000_000
+
+# Pillow's own guard would warn about, then refuse, the 108 and 200 megapixels that phones take.
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+
+
+def open_picture(path: Path) -> tuple[Image.Image, int]:
+    """The decoded picture, turned upright, and the EXIF orientation that it was stored in (1 when upright)."""
+    try:
+        with Image.open(path) as picture:
+            if picture.width * picture.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            # Phones store a preview or depth map as a second frame of a JPEG (MPO).
+            if picture.format != "MPO" and getattr(picture, "is_animated", False):
+                raise UserError(f"{path}: holds several pages; save one picture a file, or a volume as NIfTI")
+            orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
+            ImageOps.exif_transpose(picture, in_place=True)
+    except Image.DecompressionBombError:
+        raise UserError(f"{path}: is larger than the limit of {MAX_PIXELS // 10**6} megapixels") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise UserError(f"{path}: is truncated or not a picture ({error})") from error
+    return picture, orientation if orientation in range(1, 9) else 1
+
+
+def turn_upright(stored: np.ndarray, orientation: int) -> np.ndarray:
+    """Applies an EXIF orientation to an array of shape (height, width)."""
+    turned = stored.T if orientation >= 5 else stored
+    return np.flip(turned, [(), (1,), (0, 1), (0,)][(orientation - 1) % 4])
+
+
+def as_rgb(picture: Image.Image, name: object) -> Image.Image:
+    """8-bit RGB from any mode. Deep grey values are scaled where Pillow would clip them; alpha is dropped."""
+    if picture.mode.startswith(("I", "F")):
+        grey = np.asarray(picture, dtype=np.float32)
+        if not np.isfinite(grey).all():
+            raise UserError(f"{name}: holds NaN or infinite pixels")
+        grey = grey - min(grey.min(), 0)
+        # Cameras put 10 to 14 bits in a 16-bit file, so white follows the bits in use.
+        white = grey.max() if picture.mode == "F" else 2 ** max(8, int(grey.max()).bit_length()) - 1
+        picture = Image.fromarray(np.rint(grey * (255 / (white or 1))).astype(np.uint8))
+    elif picture.mode == "P":
+        picture = picture.convert("RGBA")
+    rgb = picture if picture.mode == "RGB" else picture.convert("RGB")
+    # The thinned copy settles nearly every picture at a hundredth of the cost.
+    if _is_plain(rgb.resize((64, 64), Image.Resampling.NEAREST)) and _is_plain(rgb):
+        raise UserError(f"{name}: is constant: every pixel has the same colour")
+    return rgb
+
+
+def _is_plain(picture: Image.Image) -> bool:
+    return picture.getcolors(1) is not None
+
+
+def read_photo(path: Path) -> Image.Image:
+    return as_rgb(open_picture(path)[0], path)
+
+
+def save_picture(path: Path, pixels: np.ndarray, palette: np.ndarray | None = None) -> None:
+    """Writes pixels and nothing else: no EXIF, so no place or camera. A palette colours labels without changing them."""
+    picture = Image.fromarray(pixels)
+    if palette is not None:
+        picture.putpalette(palette.tobytes())
+    picture.save(path, compress_level=1)

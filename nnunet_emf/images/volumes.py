@@ -1,0 +1,209 @@
+"""Medical images with their geometry. SimpleITK reads every header, and the voxels of every format but NIfTI."""
+
+import math
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+import SimpleITK as sitk
+
+from nnunet_emf.errors import UserError
+from nnunet_emf.files import split_ending
+from nnunet_emf.images.geometry import AxisOrder, Geometry
+
+NIFTI_ENDINGS = (".nii.gz", ".nii")
+VOLUME_ENDINGS = (*NIFTI_ENDINGS, ".nrrd", ".mha", ".nhdr", ".mhd", ".gipl")
+MAX_VOXELS = 2**31
+_MAX_SKEW = 0.01  # the cosine between two axes: 0.6 degrees off square
+_GEOMETRY_FIELDS = (
+    *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
+
+# ITK would refuse rounded cosines, and warn at each ACDC header. `_check_square` and `_nifti_spacing` judge both.
+os.environ.setdefault("ITK_NIFTI_SFORM_PERMISSIVE", "1")
+
+
+@dataclass(frozen=True)
+class Volume:
+    voxels: np.ndarray
+    """Shape (frames or channels, z, y, x), whatever the file's dimension."""
+    geometry: Geometry
+
+    @classmethod
+    def from_itk(cls, image: sitk.Image, name: object = "the image") -> "Volume":
+        _check_header(image, name, image.GetNumberOfComponentsPerPixel())
+        voxels = sitk.GetArrayFromImage(image)
+        if image.GetNumberOfComponentsPerPixel() > 1:
+            voxels = np.moveaxis(voxels, -1, 0)
+        return cls(_four_axes(voxels, image.GetSize()), _geometry(image))
+
+
+def _four_axes(voxels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    return voxels.reshape(-1, *(*size, 1)[2::-1])
+
+
+def _geometry(header: Any) -> Geometry:
+    return Geometry(header.GetSpacing(), header.GetOrigin(), header.GetDirection())
+
+
+def _check_square(axes: np.ndarray, name: object) -> None:
+    lengths = np.linalg.norm(axes, axis=0)
+    if not lengths.all() or not np.abs(axes.T @ axes / np.outer(lengths, lengths) - np.eye(3)).max() <= _MAX_SKEW:
+        raise UserError(f"{name}: has a shear: its axes are not at right angles. Resample it to a square grid")
+
+
+def _check_size(size: tuple[int, ...], name: object) -> None:
+    if math.prod(size) > MAX_VOXELS:
+        raise UserError(f"{name}: claims {' x '.join(map(str, size))} voxels, more than the limit of {MAX_VOXELS:,}")
+
+
+def _check_header(header: Any, name: object, components: int) -> None:
+    if header.GetDimension() > 4:
+        raise UserError(f"{name}: has {header.GetDimension()} dimensions; the limit is 4")
+    _check_size((*header.GetSize(), components) if components > 1 else header.GetSize(), name)
+    _check_square(_geometry(header).axes, name)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)
+    damage = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError, zlib.error)
+    try:
+        yield
+    except (RuntimeError, OSError, EOFError, ValueError, *damage) as error:
+        reason = str(error).strip().rsplit("\n", 1)[-1]
+        raise UserError(f"{path}: is truncated or not an image ({reason})") from error
+
+
+def _read_header(path: Path) -> sitk.ImageFileReader:
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    _check_header(reader, path, reader.GetNumberOfComponents())
+    return reader
+
+
+def _nifti_spacing(header: Any, spacing: tuple[float, ...], path: Path) -> tuple[float, ...]:
+    """Where the sform and pixdim disagree, the one that says 1 x 1 x 1 was never filled in."""
+    n = min(len(spacing), 3)
+    scales, pixdim = np.linalg.norm(header.get_sform()[:3, :n], axis=0), np.abs(header["pixdim"][1 : n + 1])
+    if header["sform_code"] == 0 or np.allclose(scales, pixdim, rtol=0.02) or np.allclose(scales, 1, rtol=0.02):
+        return spacing
+    if np.allclose(pixdim, 1):
+        return (*(scales * spacing[:n]).tolist(), *spacing[n:])
+    raise UserError(f"{path}: gives two spacings, {pixdim.round(3)} in pixdim and {scales.round(3)} in the sform")
+
+
+def _read_nifti(path: Path) -> Volume:
+    # ITK's NIfTI reader turns NaN into 0 and fills a truncated file with zeros, both in silence.
+    nifti: Any = nibabel.load(path, mmap=False)
+    _check_size(nifti.shape, path)
+    if nifti.header["sform_code"] > 0 and len(nifti.shape) > 2:
+        _check_square(nifti.header.get_sform()[:3, :3], path)
+    if nifti.get_data_dtype().kind not in "iuf":
+        raise UserError(f"{path}: holds colour or complex voxels; save one real number a voxel")
+    header = _read_header(path)
+    scaled = (nifti.dataobj.slope, nifti.dataobj.inter) != (1, 0)
+    voxels = np.asarray(nifti.dataobj, dtype=np.float32 if scaled else nifti.get_data_dtype().newbyteorder("="))
+    geometry = replace(
+        _geometry(header),
+        spacing=_nifti_spacing(nifti.header, header.GetSpacing(), path),
+        nifti_header=_geometry_header(nifti.header, nifti.shape[:4]).binaryblock,
+    )
+    return Volume(_four_axes(voxels.T, header.GetSize()), geometry)
+
+
+def _geometry_header(source: Any, shape: tuple[int, ...]) -> nibabel.Nifti1Header:
+    """Only the geometry: free-text fields can name the patient, and intensity fields would not fit a mask."""
+    header = nibabel.Nifti1Header()
+    header.set_data_shape(shape)
+    for field in _GEOMETRY_FIELDS:
+        header[field] = source[field]
+    return header
+
+
+def read_volume(path: Path) -> Volume:
+    """Reads an image or a label file. Raises UserError, which names the file, for anything that would mislead."""
+    with _reading(path):
+        if split_ending(path)[1] in NIFTI_ENDINGS:
+            return _read_nifti(path)
+        return Volume.from_itk(_read_header(path).Execute(), path)
+
+
+def check_intensities(voxels: np.ndarray, name: object) -> None:
+    low, high = voxels.min(), voxels.max()
+    if not np.isfinite([low, high]).all():
+        raise UserError(f"{name}: holds NaN or infinite voxels; replace them with a background value")
+    if low == high:
+        raise UserError(f"{name}: is constant: every voxel is {low}")
+
+
+def on_grid_of(reference: Volume, volume: Volume, name: object) -> np.ndarray:
+    """The voxels of `volume` in the axis order of `reference`, which must cover the same space."""
+    turns = [AxisOrder.of(each.geometry) for each in (reference, volume)]
+    voxels = turns[0].undo(turns[1].apply(volume.voxels))
+    if voxels.shape[1:] != reference.voxels.shape[1:]:
+        sizes = [" x ".join(map(str, each.voxels.shape[:0:-1])) for each in (volume, reference)]
+        raise UserError(f"{name}: has size {sizes[0]}, but its image has {sizes[1]}")
+    wanted, found = (_corners(each, turn) for each, turn in zip((reference, volume), turns, strict=True))
+    if (apart := np.abs(wanted - found).max()) > min(reference.geometry.spacing[:3]) / 2:
+        raise UserError(f"{name}: lies up to {apart:.1f} mm off its image: spacing, origin or direction differ")
+    return voxels
+
+
+def _corners(volume: Volume, turn: AxisOrder) -> np.ndarray:
+    indices = turn.apply(np.indices((2, 2, 2))).reshape(3, -1) * (np.array(volume.voxels.shape[1:])[:, None] - 1)
+    return nibabel.affines.apply_affine(volume.geometry.affine, indices[::-1].T)
+
+
+def read_channels(paths: Sequence[Path]) -> Volume:
+    """One scan from one file, or from a file for each channel, with its intensities checked."""
+    first, *others = volumes = [read_volume(path) for path in paths]
+    for path, volume in zip(paths, volumes, strict=True):
+        check_intensities(volume.voxels, path)
+    channels = [on_grid_of(first, volume, path) for volume, path in zip(others, paths[1:], strict=True)]
+    return Volume(np.concatenate([first.voxels, *channels]), first.geometry) if others else first
+
+
+def to_itk(volume: Volume) -> sitk.Image:
+    geometry = volume.geometry
+    image = sitk.GetImageFromArray(volume.voxels.reshape(volume.voxels.shape[-len(geometry.spacing) :]), isVector=False)
+    image.SetSpacing(geometry.spacing)
+    image.SetOrigin(geometry.origin)
+    image.SetDirection(geometry.direction)
+    return image
+
+
+def write_volume(path: Path, volume: Volume) -> None:
+    if split_ending(path)[1] not in NIFTI_ENDINGS:
+        sitk.WriteImage(to_itk(volume), str(path), useCompression=True)
+        return
+    geometry = volume.geometry
+    voxels = volume.voxels.T.reshape(volume.voxels.T.shape[: len(geometry.spacing)])
+    if geometry.nifti_header is None:
+        nifti = nibabel.Nifti1Image(voxels, geometry.affine, dtype=voxels.dtype)
+        nifti.set_qform(geometry.affine, "scanner")
+        nifti.set_sform(geometry.affine, "scanner")
+        nifti.header.set_xyzt_units("mm")
+    else:
+        header = nibabel.Nifti1Header(geometry.nifti_header)
+        # ITK drops a last axis of length one; the mask keeps its source's shape.
+        shape = header.get_data_shape()
+        voxels = voxels.reshape(shape) if math.prod(shape) == voxels.size else voxels
+        nifti = nibabel.Nifti1Image(voxels, None, header, dtype=voxels.dtype)
+    nifti.to_filename(path)
+
+
+def has_unscaled_sform(geometry: Geometry) -> bool:
+    """Whether the source's NIfTI header gave ITK and nibabel different spacings."""
+    if geometry.nifti_header is None:
+        return False
+    header = nibabel.Nifti1Header(geometry.nifti_header)
+    return not np.allclose(np.linalg.norm(header.get_best_affine()[:3, :3], axis=0), header["pixdim"][1:4], rtol=0.02)
