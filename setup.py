@@ -20,5 +20,6 @@ class BuildWithHook(build_py):
 setup(
     packages=[*find_packages(include=["nnunet_emf", "nnunet_emf.*"]), *SIBLINGS],
     package_dir={"nnunet_emf": "nnunet_emf", **SIBLINGS},
+    package_data={"nnunet_emf.report": ["page.html"]},
     cmdclass={"build_py": BuildWithHook},
 )

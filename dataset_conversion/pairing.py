@@ -7,12 +7,11 @@ from pathlib import Path
 
 from nnunet_emf.dataset_conversion.cases import Case, case_name, patient_of
 from nnunet_emf.files import list_files, split_ending
-from nnunet_emf.images.photos import PHOTO_ENDINGS
+from nnunet_emf.images.photos import PHOTO_ENDINGS, UNREADABLE_ENDINGS
 
 _MASK_WORD = r"(?:masks?|seg(?:mentation)?|labels?|gt|annotation)"
 _MASK_MARK = re.compile(rf"[-_. ]{_MASK_WORD}$|(?:^|(?<=/)){_MASK_WORD}[-_. ]?")
 _IMAGE_MARK = re.compile(r"[-_. ](?:0000|image|img|photo)$|(?:^|(?<=/))(?:image|img|photo)[-_. ]?")
-_UNREADABLE_ENDINGS = (".heic", ".heif", ".avif", ".dng", ".cr2", ".nef", ".psd", ".dcm")
 
 
 def _stem(path: Path, folder: Path) -> str:
@@ -37,7 +36,7 @@ def pair_files(images: Path, masks: Path, group: str | None) -> tuple[list[Case]
     """The cases, and a line for each file that has no partner or several."""
     images, masks = images.resolve(), masks.resolve()
     everything = {*list_files(images), *list_files(masks)}
-    problems = [f"{f}: has a format that cannot be read; save it as PNG" for f in sorted(everything) if f.suffix.lower() in _UNREADABLE_ENDINGS]
+    problems = [f"{f}: has a format that cannot be read; save it as PNG" for f in sorted(everything) if f.suffix.lower() in (*UNREADABLE_ENDINGS, ".dcm")]
     pictures = sorted(file for file in everything if file.suffix.lower() in PHOTO_ENDINGS)
 
     def is_mask(file: Path) -> bool:

@@ -20,7 +20,7 @@ from nnunet_emf.machine import map_in_threads
 from nnunet_emf.progress import progress_bar
 
 SHEET_CASES = 100
-SHEET_NAME = "contact_sheet.jpg"
+SHEET_NAME = "contact_sheet.png"
 
 
 def check_id(dataset_id: int, overwrite: bool) -> None:
@@ -101,7 +101,7 @@ def _write_cases(source: Source, folder: Path) -> np.ndarray:
         if tile is not None:
             tiles.append((case.name, tile))
     tiles.sort(key=lambda tile: tile[0] not in source.highlights)
-    contact_sheet(tiles).save(folder / SHEET_NAME, quality=90)
+    contact_sheet(tiles).save(folder / SHEET_NAME, compress_level=1)
     return total
 
 

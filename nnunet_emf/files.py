@@ -52,6 +52,13 @@ def atomic_write(path: Path, durable: bool = False) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def check_free(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give the name of the file to write.")
+    if path.exists() and not overwrite:
+        raise UserError(f"{path} exists. Choose another name, or replace it with --overwrite.")
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())

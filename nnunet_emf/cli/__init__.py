@@ -5,26 +5,27 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from nnunet_emf.cli import convert
-from nnunet_emf.errors import UserError
+from nnunet_emf.cli import convert, predict, report, train
+from nnunet_emf.errors import exits_plainly
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="nnunet-emf", description="EMF-former and PPAN for nnU-Net v2.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (convert,):
+    for module in (convert, train, predict, report):
         module.add_commands(commands)
     return parser
 
 
+@exits_plainly
 def main(arguments: Sequence[str] | None = None) -> None:
     options = build_parser().parse_args(arguments)
     # A scheduler's SIGTERM then removes partial files, as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         options.run(options)
-    except (UserError, OSError) as error:
-        sys.exit(f"nnunet-emf: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"nnunet-emf: this command needs {error.name}, which the small install leaves out. Install in full.")
     except KeyboardInterrupt:
         print("nnunet-emf: interrupted", file=sys.stderr)
         sys.exit(128 + signal.SIGINT)

@@ -8,7 +8,7 @@ import numpy as np
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0])
 
 # Saved models rely on this value and on the rule of `AxisOrder.of`.
-_THICK_SLICE_RATIO = 1.75
+THICK_SLICE_RATIO = 1.75
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class AxisOrder:
         nearest = max(permutations(range(3)), key=lambda axes: closeness[range(3), axes].sum())
         flipped = {axis: bool(cosines[row, axis] < 0) for row, axis in enumerate(nearest)}
         spacing = geometry.voxel_spacing
-        thick = _THICK_SLICE_RATIO * sorted(spacing)[1]
+        thick = THICK_SLICE_RATIO * sorted(spacing)[1]
         order = tuple(sorted(nearest, key=lambda axis: spacing[axis] <= thick))
         return cls(order, tuple(flipped[axis] for axis in order))
 

@@ -16,7 +16,7 @@ _CAPTION_HEIGHT = 14
 
 def fullest_slice(voxels: np.ndarray, labels: np.ndarray) -> tuple[Image.Image, np.ndarray]:
     """From arrays of shape (z, y, x), the slice with the most foreground, as a grey picture and its labels."""
-    index = np.count_nonzero(labels, axis=(1, 2)).argmax()
+    index = np.argmax([np.count_nonzero(plane) for plane in labels])
     grey = np.interp(voxels[index], np.percentile(voxels[index], (0.5, 99.5)), (0, 255))
     return Image.fromarray(grey.astype(np.uint8)), labels[index]
 

@@ -1,13 +1,15 @@
 """Photographs and other 2D pictures, upright and as 8-bit RGB."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
 from nnunet_emf.errors import UserError
 
 PHOTO_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif")
+UNREADABLE_ENDINGS = (".heic", ".heif", ".dng", ".cr2", ".nef", ".psd")
 MAX_PIXELS = 250_000_000
 
 # Pillow's own guard would warn about, then refuse, the 108 and 200 megapixels that phones take.
@@ -65,9 +67,17 @@ def read_photo(path: Path) -> Image.Image:
     return as_rgb(open_picture(path)[0], path)
 
 
-def save_picture(path: Path, pixels: np.ndarray, palette: np.ndarray | None = None) -> None:
-    """Writes pixels and nothing else: no EXIF, so no place or camera. A palette colours labels without changing them."""
-    picture = Image.fromarray(pixels)
+def save_picture(path: Path, pixels: np.ndarray, palette: np.ndarray | None = None, note: str = "") -> None:
+    """Writes no EXIF, so no place or camera. A palette colours labels without changing them."""
+    picture, texts = Image.fromarray(pixels), PngImagePlugin.PngInfo()
     if palette is not None:
         picture.putpalette(palette.tobytes())
-    picture.save(path, compress_level=1)
+    if note:
+        texts.add_text("Software", note)
+    picture.save(path, compress_level=1, pnginfo=texts)
+
+
+def picture_note(path: Path) -> str:
+    with suppress(OSError, Image.DecompressionBombError), Image.open(path) as picture:
+        return str(picture.info.get("Software", ""))
+    return ""

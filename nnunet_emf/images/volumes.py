@@ -4,7 +4,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ _GEOMETRY_FIELDS = (
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
 )
 
-# ITK would refuse rounded cosines, and warn at each ACDC header. `_check_square` and `_nifti_spacing` judge both.
+# ITK would refuse rounded cosines, and warn at each ACDC header. `check_square` and `_nifti_spacing` judge both.
 os.environ.setdefault("ITK_NIFTI_SFORM_PERMISSIVE", "1")
 
 
@@ -53,13 +53,13 @@ def _geometry(header: Any) -> Geometry:
     return Geometry(header.GetSpacing(), header.GetOrigin(), header.GetDirection())
 
 
-def _check_square(axes: np.ndarray, name: object) -> None:
+def check_square(axes: np.ndarray, name: object) -> None:
     lengths = np.linalg.norm(axes, axis=0)
     if not lengths.all() or not np.abs(axes.T @ axes / np.outer(lengths, lengths) - np.eye(3)).max() <= _MAX_SKEW:
         raise UserError(f"{name}: has a shear: its axes are not at right angles. Resample it to a square grid")
 
 
-def _check_size(size: tuple[int, ...], name: object) -> None:
+def check_size(size: tuple[int, ...], name: object) -> None:
     if math.prod(size) > MAX_VOXELS:
         raise UserError(f"{name}: claims {' x '.join(map(str, size))} voxels, more than the limit of {MAX_VOXELS:,}")
 
@@ -67,12 +67,12 @@ def _check_size(size: tuple[int, ...], name: object) -> None:
 def _check_header(header: Any, name: object, components: int) -> None:
     if header.GetDimension() > 4:
         raise UserError(f"{name}: has {header.GetDimension()} dimensions; the limit is 4")
-    _check_size((*header.GetSize(), components) if components > 1 else header.GetSize(), name)
-    _check_square(_geometry(header).axes, name)
+    check_size((*header.GetSize(), components) if components > 1 else header.GetSize(), name)
+    check_square(_geometry(header).axes, name)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     sitk.ProcessObject.SetGlobalWarningDisplay(False)
     damage = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError, zlib.error)
     try:
@@ -82,7 +82,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise UserError(f"{path}: is truncated or not an image ({reason})") from error
 
 
-def _read_header(path: Path) -> sitk.ImageFileReader:
+def read_header(path: Path) -> sitk.ImageFileReader:
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
@@ -104,12 +104,12 @@ def _nifti_spacing(header: Any, spacing: tuple[float, ...], path: Path) -> tuple
 def _read_nifti(path: Path) -> Volume:
     # ITK's NIfTI reader turns NaN into 0 and fills a truncated file with zeros, both in silence.
     nifti: Any = nibabel.load(path, mmap=False)
-    _check_size(nifti.shape, path)
+    check_size(nifti.shape, path)
     if nifti.header["sform_code"] > 0 and len(nifti.shape) > 2:
-        _check_square(nifti.header.get_sform()[:3, :3], path)
+        check_square(nifti.header.get_sform()[:3, :3], path)
     if nifti.get_data_dtype().kind not in "iuf":
         raise UserError(f"{path}: holds colour or complex voxels; save one real number a voxel")
-    header = _read_header(path)
+    header = read_header(path)
     scaled = (nifti.dataobj.slope, nifti.dataobj.inter) != (1, 0)
     voxels = np.asarray(nifti.dataobj, dtype=np.float32 if scaled else nifti.get_data_dtype().newbyteorder("="))
     geometry = replace(
@@ -131,10 +131,10 @@ def _geometry_header(source: Any, shape: tuple[int, ...]) -> nibabel.Nifti1Heade
 
 def read_volume(path: Path) -> Volume:
     """Reads an image or a label file. Raises UserError, which names the file, for anything that would mislead."""
-    with _reading(path):
+    with reading(path):
         if split_ending(path)[1] in NIFTI_ENDINGS:
             return _read_nifti(path)
-        return Volume.from_itk(_read_header(path).Execute(), path)
+        return Volume.from_itk(read_header(path).Execute(), path)
 
 
 def check_intensities(voxels: np.ndarray, name: object) -> None:
@@ -181,9 +181,12 @@ def to_itk(volume: Volume) -> sitk.Image:
     return image
 
 
-def write_volume(path: Path, volume: Volume) -> None:
+def write_volume(path: Path, volume: Volume, note: str = "") -> None:
     if split_ending(path)[1] not in NIFTI_ENDINGS:
-        sitk.WriteImage(to_itk(volume), str(path), useCompression=True)
+        image = to_itk(volume)
+        if note:
+            image.SetMetaData("descrip", note)
+        sitk.WriteImage(image, str(path), useCompression=True)
         return
     geometry = volume.geometry
     voxels = volume.voxels.T.reshape(volume.voxels.T.shape[: len(geometry.spacing)])
@@ -198,7 +201,14 @@ def write_volume(path: Path, volume: Volume) -> None:
         shape = header.get_data_shape()
         voxels = voxels.reshape(shape) if math.prod(shape) == voxels.size else voxels
         nifti = nibabel.Nifti1Image(voxels, None, header, dtype=voxels.dtype)
+    nifti.header["descrip"] = note
     nifti.to_filename(path)
+
+
+def volume_note(path: Path) -> str:
+    with suppress(UserError), reading(path):
+        return str(read_header(path).GetMetaData("descrip"))
+    return ""
 
 
 def has_unscaled_sform(geometry: Geometry) -> bool:

@@ -1,0 +1,100 @@
+"""nnunet-emf demo, run, submit and status."""
+
+import re
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nnunet_emf import folders
+from nnunet_emf.cli.arguments import add_command, add_device, add_length, fold, positive
+from nnunet_emf.errors import UserError
+from nnunet_emf.names import FAMILIES, SIZES
+
+if TYPE_CHECKING:
+    from nnunet_emf.workflow import Run
+
+
+def time_limit(text: str) -> int:
+    """Minutes, from MINUTES or [DAYS-]HOURS:MINUTES:SECONDS."""
+    if match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):
+        days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+        return (days * 24 + hours) * 60 + minutes + (seconds > 0)
+    return int(text)
+
+
+def _add_run_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="ID", help="a data set's id or name")
+    parser.add_argument("--net", choices=FAMILIES, default="emf", help="default: emf")
+    parser.add_argument("--folds", type=fold, nargs="+", default=list("01234"), help="0 to 4, or all (default: 0 to 4)")
+    parser.add_argument("--size", choices=SIZES, help="the network's size, with plans of its own (default: small)")
+    add_length(parser)
+
+
+def add_commands(commands: Any) -> None:
+    demo = add_command(commands, "demo", "plan, train and predict on synthetic data, in about two minutes", _demo)
+    demo.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: nnunet-emf-demo)")
+    demo.add_argument("--net", choices=FAMILIES, default="emf", help="default: emf")
+    demo.add_argument("--minutes", type=positive(float), default=0.5, help="training time (default: 0.5)")
+
+    run = add_command(commands, "run", "plan, train and report; run it again to resume", _run)
+    _add_run_arguments(run)
+    add_device(run)
+
+    submit = add_command(commands, "submit", "send what is missing of a run to SLURM", _submit)
+    _add_run_arguments(submit)
+    submit.add_argument("--partition")
+    submit.add_argument("--account")
+    submit.add_argument("--time", type=time_limit, default=240, help="each job's limit: minutes or H:MM:SS (default: 240)")
+    submit.add_argument("--gpus", type=int, default=1, help="for each fold; 0 trains on the CPU (default: 1)")
+    submit.add_argument("--cpus", type=positive(int), default=4, help="for each job (default: 4)")
+    submit.add_argument("--memory", "--mem", type=positive(int), default=16, metavar="GB", help="default: 16")
+    submit.add_argument("--predict", type=Path, nargs=2, metavar=("IN", "OUT"), help="then segment this folder")
+    submit.add_argument("--shards", type=positive(int), default=1, help="jobs that share the prediction (default: 1)")
+    submit.add_argument("--dry-run", action="store_true", help="print what would be sent")
+
+    status = add_command(commands, "status", "show each fold's state, progress, Dice and time left", _status)
+    status.add_argument("dataset", metavar="ID", help="a data set's id or name")
+
+
+def _demo(options: Namespace) -> None:
+    from nnunet_emf.demo import run_demo
+
+    run_demo(options.out, options.net, options.minutes)
+
+
+def _planned_run(options: Namespace, device: str | None, gpus: int = 1) -> "Run":
+    from nnunet_emf.workflow import Run
+
+    for variable in folders.VARIABLES:
+        folders.folder(variable)
+    dataset, folds = folders.dataset_name(options.dataset), sorted(set(options.folds))
+    return Run(dataset, options.net, folds, options.minutes, options.epochs, options.size, device, gpus)
+
+
+def _run(options: Namespace) -> None:
+    run = _planned_run(options, options.device)
+    run.prepare()
+    for each in run.folds:
+        run.train(each)
+    run.conclude()
+    print(f"Next: nnunet-emf predict -m {run.model} -i IMAGES -o MASKS")
+
+
+def _submit(options: Namespace) -> None:
+    from nnunet_emf.cluster.submit import Prediction, Resources, submit
+
+    run = _planned_run(options, "cuda" if options.gpus > 0 else "cpu", options.gpus)
+    resources = Resources(options.time, max(options.gpus, 0), options.cpus, options.memory, options.partition, options.account)
+    prediction = None
+    if options.predict:
+        source, output = (path.absolute() for path in options.predict)
+        if not source.exists():
+            raise UserError(f"{source} does not exist.")
+        prediction = Prediction(source, output, options.shards)
+    submit(run, resources, prediction, options.dry_run)
+
+
+def _status(options: Namespace) -> None:
+    from nnunet_emf.status import status_table
+
+    print(status_table(folders.dataset_name(options.dataset)))

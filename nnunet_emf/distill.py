@@ -1,0 +1,96 @@
+"""Training one fast network on a teacher's masks."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from nnunet_emf import folders
+from nnunet_emf.errors import UserError, listing
+from nnunet_emf.files import check_free, list_files, read_json, write_json
+from nnunet_emf.fold_state import locate_folds, summary_file
+from nnunet_emf.host.commands import default_device, run_host
+from nnunet_emf.prediction.batch import Options, predict_files
+from nnunet_emf.prediction.export import export_model
+from nnunet_emf.prediction.predictor import Predictor
+from nnunet_emf.workflow import Run
+
+_STUDENT = "Dataset001_Student"
+_HELD_OUT_EVERY = 5
+
+
+@contextmanager
+def _own_folders(root: Path) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update({variable: str(root / variable) for variable in folders.VARIABLES})
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def _gather(sources: Sequence[Path], images: Path, ending: str) -> list[str]:
+    """Links the images into the student's raw folder, and returns their case names."""
+    images.mkdir(parents=True)
+    for source in sources:
+        files = [file for file in list_files(source) if file.name.endswith(ending)]
+        if not files or not all(file.name.removesuffix(ending)[-5:].startswith("_00") for file in files):
+            raise UserError(f"{source} must hold images named as nnU-Net names them: CASE_0000{ending}.")
+        for file in files:
+            if (images / file.name).exists():
+                raise UserError(f"{file}: another image has the same name")
+            (images / file.name).symlink_to(file.resolve())
+    return sorted(file.name.removesuffix(f"_0000{ending}") for file in images.glob(f"*_0000{ending}"))
+
+
+def _label(model: Path, folds: list[str], raw: Path, ending: str, device: str) -> None:
+    """The teacher's masks, with all its folds and its mirroring."""
+    try:
+        teacher = Predictor(model, folds, device=device)
+    except UserError:  # a 3D model, or one with parts of its own
+        teacher = None
+    if teacher is None or ending not in (".nii.gz", ".nrrd", ".mha", ".png"):
+        run_host(
+            "nnUNetv2_predict_from_modelfolder", "-m", model, "-f", *folds, "-device", device,
+            "-i", raw / "imagesTr", "-o", raw / "labelsTr", "-npp", 1, "-nps", 1,
+        )
+    elif failures := predict_files(teacher, raw / "imagesTr", raw / "labelsTr", Options(palette=False))[1]:
+        raise UserError(listing("The teacher could not segment:", failures))
+
+
+def distill(teacher: Path, teacher_folds: Sequence[str] | None, extra: Path | None, output: Path, student: Run, overwrite: bool) -> str:
+    """Returns a summary for the user. `student` gives the network, the length and the device."""
+    check_free(output, overwrite)
+    model, fold_folders = locate_folds(teacher, teacher_folds)
+    description, dataset = read_json(model / "dataset.json"), read_json(model / "plans.json")["dataset_name"]
+    original = folders.folder(folders.RAW) / dataset if os.environ.get(folders.RAW) else None
+    sources = [original / "imagesTr"] if original and (original / "imagesTr").is_dir() else []
+    if not sources and not extra:
+        raise UserError(f"{dataset} is not in {folders.RAW}. Give a folder of images with -i; they need no labels.")
+    student = replace(student, dataset=_STUDENT, folds=["0"], device=student.device or default_device())
+
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".distilling-", dir=output.parent) as scratch, _own_folders(Path(scratch).absolute()):
+        raw, ending = folders.folder(folders.RAW) / _STUDENT, description["file_ending"]
+        names = _gather([*sources, *filter(None, [extra])], raw / "imagesTr", ending)
+        splits = original / "splits_final.json" if original and sources else None
+        held_out = read_json(splits)[0]["val"] if splits and splits.is_file() else names[::_HELD_OUT_EVERY]
+        if len(names) < 2:
+            raise UserError("Distilling needs two images or more: some to learn from, some to check.")
+        _label(model, [fold.name.removeprefix("fold_") for fold in fold_folders], raw, ending, student.device or "")
+        description.pop("dataset", None)  # the teacher's own file list
+        write_json(raw / "dataset.json", description | {"numTraining": len(names)})
+        write_json(raw / "splits_final.json", [{"train": sorted(set(names) - set(held_out)), "val": held_out}])
+
+        student.prepare()
+        plans_file = folders.folder(folders.PREPROCESSED) / _STUDENT / f"{student.plans}.json"
+        plans = read_json(plans_file)
+        plans["configurations"]["2d"]["emf"]["one_pass"] = True
+        write_json(plans_file, plans)
+        student.train("0")
+        dice = read_json(summary_file(student.model / "fold_0"))["foreground_mean"]["Dice"]
+        exported = export_model(student.model, output, overwrite=overwrite)
+    return f"{exported}\nIn one pass it agrees with its teacher to Dice {dice:.4f}, on {len(held_out)} cases that it has not seen."

@@ -1,0 +1,53 @@
+"""What the files in a fold's folder say about it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from nnunet_emf.errors import UserError, listing
+
+LOCK_NAME = ".lock"
+PROGRESS_NAME = "progress.json"
+FINAL, LATEST = "checkpoint_final.pth", "checkpoint_latest.pth"
+
+
+def checkpoints(fold: Path) -> list[Path]:
+    return sorted(fold.glob("checkpoint_*.pth"))
+
+
+def summary_file(fold: Path) -> Path:
+    return fold / "validation" / "summary.json"
+
+
+def is_finished(fold: Path) -> bool:
+    return (fold / FINAL).is_file() and summary_file(fold).is_file()
+
+
+def is_running(fold: Path) -> bool:
+    if not (fold / LOCK_NAME).is_file():
+        return False
+    try:
+        with FileLock(fold / LOCK_NAME, blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def locate_folds(folder: Path, wanted: Sequence[str] | None = None) -> tuple[Path, list[Path]]:
+    """The model's folder and its trained folds, from a model's folder, a fold's, or a data set's with one model."""
+    if folder.resolve().name.startswith("fold_"):
+        folder, wanted = folder.resolve().parent, wanted or [folder.resolve().name.removeprefix("fold_")]
+    if not (folder / "plans.json").is_file():
+        models = sorted(file.parent for file in folder.glob("*/plans.json"))
+        if len(models) != 1:
+            raise UserError(listing(f"{folder} is not one model's folder, with a plans.json.", map(str, models)))
+        folder = models[0]
+    if wanted:
+        folds = [folder / f"fold_{fold}" for fold in dict.fromkeys(wanted)]
+    else:
+        trained = sorted(file.parent for file in folder.glob(f"fold_*/{FINAL}"))
+        folds = [fold for fold in trained if fold.name != "fold_all"] or trained or [folder / "fold_0"]
+    if missing := [str(fold) for fold in folds if not (fold / FINAL).is_file()]:
+        raise UserError(listing(f"These folds have not finished training; they have no {FINAL}:", missing))
+    return folder, folds

@@ -1,0 +1,39 @@
+"""Calling nnU-Net's own commands."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.metadata import entry_points
+
+from nnunet_emf.errors import UserError
+
+
+def command_line(name: str, arguments: Sequence[object]) -> list[str]:
+    """The command in this Python, whatever PATH holds. Started with -c, its workers need not import it again."""
+    (entry,) = {(each.module, each.attr) for each in entry_points(group="console_scripts", name=name)}
+    start = f"import sys; sys.argv[0] = {name!r}; from {entry[0]} import {entry[1]}; {entry[1]}()"
+    return [sys.executable, "-P", "-c", start, *map(str, arguments)]
+
+
+def run_host(name: str, *arguments: object, environment: Mapping[str, str] | None = None) -> None:
+    """Shows and runs the command. If this process is asked to stop, the command is too, and has time to save."""
+    shown = [f"{key}={shlex.quote(value)}" for key, value in (environment or {}).items()]
+    print("$", *shown, shlex.join([name, *map(str, arguments)]), flush=True)
+    process = subprocess.Popen(command_line(name, arguments), env={**os.environ, **(environment or {})})
+    try:
+        status = process.wait()
+    except BaseException:
+        process.send_signal(signal.SIGTERM)
+        process.wait()
+        raise
+    if status:
+        raise UserError(f"{name} ended with status {status}. Its messages are above.")
+
+
+def default_device() -> str:
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"

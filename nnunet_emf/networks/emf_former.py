@@ -1,0 +1,115 @@
+"""EMF-former: An Efficient and Memory-Friendly Transformer for Medical Image Segmentation.
+
+Hao, Quan and Lu, MICCAI 2024. The frame is SegFormer's; docs/networks.md lists what the paper leaves open.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from nnunet_emf.networks.attention import SerialVectorAttention
+from nnunet_emf.networks.base import SegmentationNetwork, grid_at
+from nnunet_emf.networks.emf_heads import SegFormerHead, TopDownDecoder
+from nnunet_emf.networks.layers import ChannelLayerNorm, Conv, ConvNorm, dense
+
+
+@dataclass(frozen=True)
+class EMFConfig:
+    """The defaults are the paper's network. Saved plans hold these fields, so a new one must default to no change."""
+
+    widths: tuple[int, ...] = (64, 128, 256, 512)
+    depths: tuple[int, ...] = (3, 4, 6, 3)
+    heads: tuple[int, ...] = (1, 2, 4, 8)
+    mlp_ratio: int = 4
+    first_stride: int = 4
+    """The stride of the finest features: 1, 2 or 4. Each further level halves the resolution."""
+    stem_widths: tuple[int, ...] = ()
+    """Plain convolutional levels before the first stage. With none, the stem is made of DSPConv."""
+    norm: Literal["layer", "batch"] = "layer"
+    decoder: Literal["segformer", "top-down"] = "segformer"
+    head_width: int = 768
+
+    @property
+    def total_stride(self) -> int:
+        return self.first_stride * 2 ** (len(self.stem_widths) + len(self.widths) - 1)
+
+
+class DSPConv(nn.Module):
+    """A depthwise 3x3 on the first quarter of the channels, a shuffle, and a 1x1 on the last three quarters."""
+
+    def __init__(self, width: int):
+        super().__init__()
+        if width % 4:
+            raise ValueError(f"DSPConv needs a multiple of 4 channels, not {width}")
+        self.shares = [width // 4, width - width // 4]
+        self.depthwise = Conv(self.shares[0], self.shares[0], 3, groups=self.shares[0], bias=False)
+        self.pointwise = Conv(self.shares[1], self.shares[1], bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, rest = x.split(self.shares, 1)
+        quarters = (self.depthwise(first), *rest.chunk(3, 1))
+        shuffled = torch.stack([quarter.permute(0, 2, 3, 1) for quarter in quarters], -1).flatten(3).permute(0, 3, 1, 2)
+        first, rest = shuffled.split(self.shares, 1)
+        return torch.cat([first, self.pointwise(rest)], 1)
+
+
+class MixFFN(nn.Sequential):
+    def __init__(self, width: int, ratio: int):
+        hidden = width * ratio
+        super().__init__(Conv(width, hidden), Conv(hidden, hidden, 3, groups=hidden), nn.GELU(), Conv(hidden, width))
+
+
+class Block(nn.Module):
+    def __init__(self, attention: nn.Module, width: int, config: EMFConfig):
+        super().__init__()
+        self.attention = nn.Sequential(_norm(width, config), attention)
+        self.mlp = nn.Sequential(_norm(width, config), MixFFN(width, config.mlp_ratio))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.attention(x)
+        return x + self.mlp(x)
+
+
+def _norm(width: int, config: EMFConfig) -> nn.Module:
+    return ChannelLayerNorm(width) if config.norm == "layer" else nn.BatchNorm2d(width)
+
+
+def _merge(inputs: int, width: int, stride: int, config: EMFConfig) -> nn.Sequential:
+    """A separable convolution changes resolution and width; DSPConv follows."""
+    shrink = Conv(inputs, inputs, 2 * stride - 1 if stride > 1 else 3, stride, groups=inputs, bias=False)
+    return nn.Sequential(shrink, ConvNorm(Conv(inputs, width, bias=False)), DSPConv(width), _norm(width, config))
+
+
+class EMFformer(SegmentationNetwork):
+    """`patch_size` sets the number of token weights. `config` takes the fields of EMFConfig."""
+
+    def __init__(
+        self, input_channels: int, num_classes: int, patch_size: Sequence[int], deep_supervision: bool = False, **config: Any
+    ):
+        c = EMFConfig(**config)
+        levels, inputs = nn.ModuleList(), input_channels
+        for width in c.stem_widths:
+            stride = 2 if levels else c.first_stride
+            entry = dense(inputs, width, max(3, 2 * stride - 1), stride)
+            levels.append(nn.Sequential(entry, dense(width, width)) if levels else entry)
+            inputs = width
+        for width, depth, heads in zip(c.widths, c.depths, c.heads, strict=True):
+            grid = grid_at(patch_size, c.first_stride * 2 ** len(levels), c.total_stride)
+            if levels or c.first_stride < 4:
+                entry = _merge(inputs, width, 2 if levels else c.first_stride, c)
+            else:
+                entry = nn.Sequential(dense(inputs, width // 2, stride=2), _merge(width // 2, width, 2, c))
+            blocks = (Block(SerialVectorAttention(width, heads, grid), width, c) for _ in range(depth))
+            levels.append(nn.Sequential(entry, *blocks, _norm(width, c)))
+            inputs = width
+        widths = (*c.stem_widths, *c.widths)
+        decoder = (
+            SegFormerHead(widths, c.head_width, num_classes, c.first_stride)
+            if c.decoder == "segformer"
+            else TopDownDecoder(widths, num_classes, c.first_stride)
+        )
+        super().__init__(levels, decoder, c.total_stride, deep_supervision)
+        self.config = c

@@ -1,0 +1,114 @@
+"""Layers that both networks use. Tensors are (batch, channels, height, width), stored channels-last."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Weights = tuple[Tensor, ...]
+
+
+class Folding(nn.Module):
+    """A module that computes with weights derived from its parameters.
+
+    In evaluation without gradients they are derived once, and again after `load_state_dict`, `train` or `to`.
+    nnU-Net reloads the weights for each fold of each case, so deriving them has to be cheap.
+    """
+
+    _kept: Weights | None = None
+
+    def fold(self) -> Weights:
+        raise NotImplementedError
+
+    def folded(self) -> Weights:
+        if self.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
+            return self.fold()
+        if self._kept is None:
+            dtype = next(self.parameters()).dtype  # they outlive an autocast block
+            self._kept = tuple(weight.to(dtype) for weight in self.fold())
+        return self._kept
+
+    def train(self, mode: bool = True) -> Self:
+        if mode or self.training:
+            self._kept = None
+        return super().train(mode)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self._kept = None
+        return super()._apply(fn, recurse)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._kept = None
+        super()._load_from_state_dict(*args, **kwargs)
+
+
+class Conv(nn.Conv2d):
+    """A convolution that gives ceil(size / stride) outputs. An even kernel pads one more at the end, as TensorFlow's."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1, bias: bool = True):
+        super().__init__(inputs, outputs, kernel, stride, (kernel - 1) // 2, groups=groups, bias=bias)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if self.kernel_size[0] % 2 == 0:
+            input = F.pad(input, (0, 1, 0, 1))
+        return F.conv2d(input, weight, bias, self.stride, self.padding, groups=self.groups)
+
+
+def _scale_and_shift(norm: nn.Module) -> tuple[Tensor, Tensor]:
+    """What a batch norm does in evaluation."""
+    stats: Any = norm
+    scale = stats.weight * torch.rsqrt(stats.running_var + stats.eps)
+    return scale, stats.bias - stats.running_mean * scale
+
+
+class ConvNorm(Folding):
+    """Convolution, batch norm and an optional ReLU. In evaluation the norm is folded into the convolution."""
+
+    def __init__(self, conv: Conv, relu: bool = True):
+        super().__init__()
+        self.conv, self.norm, self.relu = conv, nn.BatchNorm2d(conv.out_channels), relu
+
+    def fold(self) -> Weights:
+        scale, shift = _scale_and_shift(self.norm)
+        bias = shift if self.conv.bias is None else shift + scale * self.conv.bias
+        return self.conv.weight * scale[:, None, None, None], bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.norm(self.conv(x)) if self.training else self.conv._conv_forward(x, *self.folded())
+        return F.relu(y, inplace=True) if self.relu else y
+
+
+def dense(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> ConvNorm:
+    return ConvNorm(Conv(inputs, outputs, kernel, stride, bias=False))
+
+
+def separable(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    """Depthwise convolution, 1x1 convolution, batch norm, ReLU."""
+    return nn.Sequential(Conv(inputs, inputs, kernel, stride, inputs, bias=False), ConvNorm(Conv(inputs, outputs)))
+
+
+class ChannelLayerNorm(nn.LayerNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class Classifier(nn.Module):
+    """A 1x1 convolution to logits. With `upscale`, each position predicts that many pixels in each direction."""
+
+    def __init__(self, inputs: int, classes: int, upscale: int = 1):
+        super().__init__()
+        self.conv, self.upscale = Conv(inputs, classes * upscale**2), upscale
+
+    @torch.no_grad()
+    def set_bias(self, logits: Tensor) -> None:
+        assert self.conv.bias is not None
+        self.conv.bias.copy_(logits.repeat_interleave(self.upscale**2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.pixel_shuffle(self.conv(x), self.upscale) if self.upscale > 1 else self.conv(x)
+
+
+def enlarge(x: Tensor, factor: int, mode: str = "bilinear") -> Tensor:
+    return x if factor == 1 else F.interpolate(x, scale_factor=float(factor), mode=mode)

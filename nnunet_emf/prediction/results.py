@@ -1,0 +1,74 @@
+"""Loading a model from nnU-Net's results folder."""
+
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from nnunet_emf.errors import UserError
+from nnunet_emf.files import read_json
+from nnunet_emf.fold_state import FINAL, locate_folds
+from nnunet_emf.layout import Layout
+from nnunet_emf.networks.plans import build_from_plans, network_name
+from nnunet_emf.prediction.spec import ModelSpec, count_outputs, flatten
+
+
+def _postprocessing(model: Path) -> list[list[int]]:
+    """What nnUNetv2_find_best_configuration chose for this model, from its widest cross-validation."""
+    found = sorted(model.glob("crossval_results_folds_*/postprocessing.json"), key=lambda file: len(file.parent.name))
+    steps = read_json(found[-1])["postprocessing_kwargs"] if found else []
+    return [flatten(step["labels_or_regions"]) for step in steps]
+
+
+def load_checkpoint(fold: Path) -> dict[str, Any]:
+    """Checkpoints are pickles, which can run code: load only folders that you trust."""
+    try:
+        return torch.load(fold / FINAL, map_location="cpu", weights_only=False)
+    except Exception as error:  # unpickling raises whatever it meets
+        raise UserError(f"{fold / FINAL}: is damaged ({error})") from error
+
+
+def load_network(fold: Path, checkpoint: dict[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
+    """A fold's network and configuration. The plugin's own load without nnU-Net, which takes seconds to import."""
+    configuration = read_json(fold.parent / "plans.json")["configurations"][checkpoint["init_args"]["configuration"]]
+    if "architecture" in configuration and network_name(configuration):
+        Layout.of(configuration)  # refuses a newer format
+        outputs = count_outputs(read_json(fold.parent / "dataset.json"))
+        network = build_from_plans(configuration, len(configuration["normalization_schemes"]), outputs)
+        network.load_state_dict(checkpoint["network_weights"])
+        return network.eval(), configuration
+
+    from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+
+    with redirect_stdout(StringIO()):
+        host = nnUNetPredictor(device=torch.device("cpu"))
+        host.initialize_from_trained_model_folder(str(fold.parent), [fold.name.removeprefix("fold_")])
+    return host.network.eval(), host.configuration_manager.configuration
+
+
+def load_results(folder: Path, folds: Sequence[str] | None = None) -> tuple[ModelSpec, list[nn.Module]]:
+    model, fold_folders = locate_folds(folder, folds)
+    networks = []
+    for fold in fold_folders:
+        network, configuration = load_network(fold, checkpoint := load_checkpoint(fold))
+        networks.append(network)
+    spec = ModelSpec.from_plans(
+        read_json(model / "plans.json"),
+        configuration,
+        read_json(model / "dataset.json"),
+        mirror_axes=list(checkpoint.get("inference_allowed_mirroring_axes") or ()),
+        keep_largest=_postprocessing(model),
+    )
+    return spec, networks
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UserError("PyTorch finds no CUDA GPU on this machine. Use --device cpu.")
+    return torch.device(name)

@@ -1,0 +1,40 @@
+"""A table of every fold of a data set's models."""
+
+from datetime import timedelta
+from pathlib import Path
+
+from nnunet_emf import folders
+from nnunet_emf.cluster.queue import Job, submitted_jobs
+from nnunet_emf.files import read_json
+from nnunet_emf.fold_state import FINAL, PROGRESS_NAME, checkpoints, is_finished, is_running, summary_file
+
+
+def _row(fold: Path, job: Job | None) -> tuple[str, str, str, str]:
+    if is_finished(fold):
+        return "finished", "100%", f"{read_json(summary_file(fold))['foreground_mean']['Dice']:.4f}", ""
+    if is_running(fold):
+        state = "validating" if (fold / FINAL).is_file() else "running"
+    else:
+        state = (job and (job.state or (job.failed and "failed"))) or ("stopped" if checkpoints(fold) else "not started")
+    if not (fold / PROGRESS_NAME).is_file():
+        return state, "", "", ""
+    progress = read_json(fold / PROGRESS_NAME)
+    dice = "" if progress["pseudo_dice"] is None else f"~{progress['pseudo_dice']:.4f}"
+    return state, f"{progress['progress']:.0%}", dice, str(timedelta(seconds=round(progress["seconds_left"])))
+
+
+def status_table(dataset: str) -> str:
+    """A Dice with ~ is the latest on validation patches; one without is the final validation's."""
+    lines = []
+    for model in sorted((folders.folder(folders.RESULTS) / dataset).glob("*__*__*")):
+        jobs = submitted_jobs(model)
+        names = sorted({*(fold.name for fold in model.glob("fold_*")), *(step for step in jobs if step.startswith("fold_"))})
+        rows = [("fold", "state", "progress", "Dice", "time left")]
+        rows += [(name.removeprefix("fold_"), *_row(model / name, jobs.get(name))) for name in names]
+        lines += [model.name, *("  {:<6}{:<13}{:<10}{:<9}{}".format(*row).rstrip() for row in rows)]
+        for step, job in jobs.items():
+            if job.failed and not is_finished(model / step):
+                lines.append(f"  {step} failed: see {job.log}")
+            elif job.state and step not in names:
+                lines.append(f"  {step} is {job.state}")
+    return "\n".join(lines) or f"{dataset} has no models yet."

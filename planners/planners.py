@@ -1,0 +1,46 @@
+"""The planners that `nnUNetv2_plan_and_preprocess -pl` names."""
+
+from contextlib import redirect_stdout
+from io import StringIO
+from typing import Any, ClassVar
+
+from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
+from nnunetv2.utilities.json_export import recursive_fix_for_json_export
+
+from nnunet_emf.errors import exits_plainly, listing
+from nnunet_emf.names import FAMILIES
+from nnunet_emf.planners.rules import Dataset, resolve_plans
+
+
+class _LightPlanner(ExperimentPlanner):
+    """Takes spacing, normalisation and axis order from nnU-Net's planner, and fits the rest to the network."""
+
+    family: ClassVar[str]
+
+    def __init__(self, dataset_name_or_id: str | int, gpu_memory_target_in_gb: float = 8, **options: Any):
+        options.setdefault("plans_name", FAMILIES[self.family].plans)
+        # The stock pass keeps its own memory target: a U-Net may not fit where these networks do.
+        super().__init__(dataset_name_or_id, **options)
+        self.memory_gb = gpu_memory_target_in_gb
+
+    def save_plans(self, plans: dict[str, Any]) -> None:
+        """The stock pass saves nothing."""
+
+    @exits_plainly
+    def plan_experiment(self) -> dict[str, Any]:
+        with redirect_stdout(StringIO()):  # it would describe U-Nets that are not built
+            stock = super().plan_experiment()
+        recursive_fix_for_json_export(stock)
+        dataset = Dataset(self.dataset_json, self.dataset_fingerprint, [case["label"] for case in self.dataset.values()])
+        self.plans, reasons = resolve_plans(stock, "2d", self.family, dataset, self.memory_gb)
+        print(listing(f"{self.plans_identifier}, configuration 2d:", reasons))
+        super().save_plans(self.plans)
+        return self.plans
+
+
+class EMFformerPlanner(_LightPlanner):
+    family = "emf"
+
+
+class PPANPlanner(_LightPlanner):
+    family = "ppan"

@@ -1,0 +1,50 @@
+"""Augmentation of a whole batch at once, on the training device."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_MAX_ZOOM = 1.3
+_TILT = math.radians(20)
+_TURN_CHANCE = 0.15
+_WARP_CHANCE = 0.7
+
+
+def random_transforms(rng: np.random.Generator, count: int, mirror_axes: Sequence[int]) -> np.ndarray:
+    """(count, 2, 2) matrices from a patch's (x, y) to the slice's. Data that is never mirrored is never turned far either."""
+    warped = rng.random(count) < _WARP_CHANCE
+    angle = rng.uniform(-1, 1, count) * np.where(rng.random(count) < _TURN_CHANCE * bool(mirror_axes), math.pi, _TILT) * warped
+    zoom = _MAX_ZOOM ** (rng.uniform(-1, 1, count) * warped)
+    signs = np.where((rng.random((count, 2)) < 0.5) & [1 in mirror_axes, 0 in mirror_axes], -1, 1)
+    cos, sin = np.cos(angle) * zoom, np.sin(angle) * zoom
+    return np.stack([cos, -sin, sin, cos], axis=1).reshape(count, 2, 2) * signs[:, None, :]
+
+
+def warp(images: Tensor, labels: Tensor, matrices: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Samples patches of `size` about the centres of (batch, channels, y, x) canvases."""
+    to_canvas = matrices / matrices.new_tensor([images.shape[-1], images.shape[-2]])[:, None] * 2
+    y, x = (torch.arange(side, device=images.device) - (side - 1) / 2 for side in size)
+    grid = x[:, None] * to_canvas[:, None, None, :, 0] + y[:, None, None] * to_canvas[:, None, None, :, 1]
+    return (
+        F.grid_sample(images, grid, "bilinear", align_corners=False),
+        F.grid_sample(labels, grid, "nearest", align_corners=False),
+    )
+
+
+def vary_intensities(rng: np.random.Generator, images: Tensor, channels: int) -> Tensor:
+    """Gamma, gain, offset and noise. Neighbouring slices change alike; the image's `channels` a little apart."""
+    count = len(images)
+    for index in np.flatnonzero(rng.random(count) < 0.3):
+        image = images[index]
+        low, mean, spread = image.min(), image.mean(), image.std()
+        image = (image - low + 1e-6) ** math.exp(rng.uniform(-0.4, 0.4))
+        images[index] = (image - image.mean()) * (spread / (image.std() + 1e-6)) + mean
+    for index in np.flatnonzero(rng.random(count) < 0.15):
+        images[index] += torch.randn_like(images[index]) * rng.uniform(0, 0.15)
+    changes = rng.uniform(-0.2, 0.2, (2, count, 1)) + rng.uniform(-0.07, 0.07, (2, count, channels))
+    gain, offset = images.new_tensor(np.tile(changes, images.shape[1] // channels))[..., None, None]
+    return torch.addcmul(offset, images, 1 + gain)

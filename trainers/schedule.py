@@ -1,0 +1,74 @@
+"""The length of a training, in epochs or minutes, and the learning rate along it."""
+
+import math
+import os
+from dataclasses import dataclass
+
+from nnunet_emf.errors import UserError
+from nnunet_emf.names import EPOCHS_VARIABLE, MINUTES_VARIABLE
+
+DEFAULT_EPOCHS = 100
+STEPS_PER_EPOCH = 250
+_FIRST_TIMED_STEPS = 5
+_WARM_UP, _DECAY = 0.03, 0.7
+
+
+def _positive(variable: str, kind: type) -> float | None:
+    text = os.environ.get(variable, "").strip()
+    if not text:
+        return None
+    try:
+        value: float = kind(text)
+    except ValueError:
+        value = 0
+    if not 0 < value < math.inf:
+        raise UserError(f"{variable} must be a positive {'whole ' * (kind is int)}number, not {text!r}.")
+    return value
+
+
+@dataclass
+class Schedule:
+    """Saved in each checkpoint. nnU-Net fixes the number of epochs at the start, so a timed run varies their steps."""
+
+    epochs: int = DEFAULT_EPOCHS
+    minutes: float | None = None
+    steps: int = 0
+    seconds: float = 0
+    seconds_per_step: float | None = None
+
+    def follow_environment(self, epochs_done: int = 0) -> None:
+        """Takes the length that the user asks for now, if any."""
+        minutes, epochs = _positive(MINUTES_VARIABLE, float), _positive(EPOCHS_VARIABLE, int)
+        if minutes and epochs:
+            raise UserError(f"Set {MINUTES_VARIABLE} or {EPOCHS_VARIABLE}, not both.")
+        if epochs:
+            if self.minutes:
+                self.steps = epochs_done * STEPS_PER_EPOCH
+            self.epochs, self.minutes = max(int(epochs), epochs_done), None
+        elif minutes and minutes != self.minutes:
+            left = minutes - self.seconds / 60
+            self.epochs = epochs_done + (min(max(round(2 * left), 4), DEFAULT_EPOCHS) if left > 0 else 0)
+            self.minutes = minutes
+
+    @property
+    def progress(self) -> float:
+        done = self.seconds / (60 * self.minutes) if self.minutes else self.steps / (self.epochs * STEPS_PER_EPOCH)
+        return min(done, 1)
+
+    @property
+    def seconds_left(self) -> float:
+        if self.minutes:
+            return max(60 * self.minutes - self.seconds, 0)
+        return (self.epochs * STEPS_PER_EPOCH - self.steps) * self.seconds / max(self.steps, 1)
+
+    @property
+    def learning_rate_factor(self) -> float:
+        """A short warm-up, a plateau, then a straight line to zero."""
+        return min(0.05 + self.progress / _WARM_UP, 1, (1 - self.progress) / _DECAY)
+
+    def steps_for(self, epoch: int) -> int:
+        if not self.minutes:
+            return max(1, (epoch + 1) * STEPS_PER_EPOCH - self.steps)
+        if self.seconds_per_step is None:
+            return _FIRST_TIMED_STEPS
+        return max(1, round(self.seconds_left / (self.epochs - epoch) / self.seconds_per_step))
