@@ -28,7 +28,11 @@ def _describe(description: dict[str, Any], root: Path, group: str | None) -> Sca
     task = re.fullmatch(r"Task\d+_(.+)", root.resolve().name)
     return ScanSource(
         name=task[1] if task else description["name"],
-        cases=[case(image, label) for image, label in sorted(pairs, key=lambda pair: pair[0]) if not is_clutter(Path(image).name)],
+        cases=[
+            case(image, label)
+            for image, label in sorted(pairs, key=lambda pair: pair[0])
+            if not is_clutter(Path(image).name)
+        ],
         channels=_by_number(description["modality"]),
         labels={name: number for number, name in enumerate(names)},
         credit={key: str(description[key]).strip() for key in ("reference", "licence") if key in description},

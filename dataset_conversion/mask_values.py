@@ -85,8 +85,9 @@ def _split_at_half(picture: Image.Image, path: Path) -> np.ndarray:
     brightness = np.maximum(np.maximum(rgb[..., 0], rgb[..., 1]), rgb[..., 2])
     if 0 < brightness.max() <= _NOISE:
         raise UserError(f"{path}: is a lossy mask with levels up to {brightness.max()}, lost in its noise; use PNG")
-    low, high = ndimage.minimum_filter(brightness, 7), ndimage.maximum_filter(brightness, 7)
-    solid = rgb[(low > _NOISE) & (high - low <= _NOISE // 3)]
+    calm = ndimage.uniform_filter(brightness, 3)
+    low, high = ndimage.minimum_filter(calm, 5), ndimage.maximum_filter(calm, 5)
+    solid = rgb[(low > _NOISE) & (high - low <= _NOISE // 2)]
     level = np.median(solid, axis=0) if len(solid) else np.full(3, WHITE)
     if np.count_nonzero(np.abs(solid - level).max(axis=1) > _NOISE) > 16:
         raise UserError(f"{path}: has several classes and lossy or soft outlines; save it as PNG, without smoothing")
@@ -102,7 +103,7 @@ def read_mask(path: Path) -> Mask:
     if not lossy:
         values, palette_indices = _exact_values(picture, path)
         present = _distinct(values)
-        if picture.mode.startswith(("I", "F")) and present[-1] > WHITE or not _has_soft_edges(values, present):
+        if (picture.mode.startswith(("I", "F")) and present[-1] > WHITE) or not _has_soft_edges(values, present):
             return Mask(values, tuple(present.tolist()), orientation, palette_indices)
     values = _split_at_half(picture, path)
     return Mask(values, tuple(_distinct(values).tolist()), orientation, was_soft=True)

@@ -36,7 +36,11 @@ def pair_files(images: Path, masks: Path, group: str | None) -> tuple[list[Case]
     """The cases, and a line for each file that has no partner or several."""
     images, masks = images.resolve(), masks.resolve()
     everything = {*list_files(images), *list_files(masks)}
-    problems = [f"{f}: has a format that cannot be read; save it as PNG" for f in sorted(everything) if f.suffix.lower() in (*UNREADABLE_ENDINGS, ".dcm")]
+    problems = [
+        f"{f}: has a format that cannot be read; save it as PNG"
+        for f in sorted(everything)
+        if f.suffix.lower() in (*UNREADABLE_ENDINGS, ".dcm")
+    ]
     pictures = sorted(file for file in everything if file.suffix.lower() in PHOTO_ENDINGS)
 
     def is_mask(file: Path) -> bool:
@@ -67,5 +71,7 @@ def pair_files(images: Path, masks: Path, group: str | None) -> tuple[list[Case]
                 problems.append(f"{file}: has no mask")
             stem = _stem(file, images)
             details = {"source": file.relative_to(images).as_posix()}
-            cases.append(Case(case_name(stem), file, next(iter(masks_of[name]), None), patient_of(stem, group), details=details))
+            cases.append(
+                Case(case_name(stem), file, next(iter(masks_of[name]), None), patient_of(stem, group), details=details)
+            )
     return cases, problems

@@ -29,7 +29,9 @@ def check_id(dataset_id: int, overwrite: bool) -> None:
         raise UserError(f"--id must be between 1 and 999, not {dataset_id}.")
     taken = folders.folders_with_id(dataset_id)
     if taken and not overwrite:
-        raise UserError(listing(f"Id {dataset_id} is taken. Choose another --id, or replace it with --overwrite:", map(str, taken)))
+        raise UserError(
+            listing(f"Id {dataset_id} is taken. Choose another --id, or replace it with --overwrite:", map(str, taken))
+        )
 
 
 def _outdated(target: Path, dataset_id: int, source: Source) -> list[Path]:

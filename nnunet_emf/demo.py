@@ -38,8 +38,27 @@ def run_demo(out: Path | None, net: str, minutes: float) -> None:
     run.prepare()
     run.train("0")
     run_host(
-        "nnUNetv2_predict", "-i", out / folders.RAW / _NAME / "imagesTs", "-o", out / "predictions", "-d", _ID,
-        "-c", "2d", "-tr", run.family.trainer, "-p", run.plans, "-f", 0, "-device", run.device, "-npp", 0, "-nps", 0,
+        "nnUNetv2_predict",
+        "-i",
+        out / folders.RAW / _NAME / "imagesTs",
+        "-o",
+        out / "predictions",
+        "-d",
+        _ID,
+        "-c",
+        "2d",
+        "-tr",
+        run.family.trainer,
+        "-p",
+        run.plans,
+        "-f",
+        0,
+        "-device",
+        run.device,
+        "-npp",
+        0,
+        "-nps",
+        0,
     )
 
     pairs, truths, predictions = [], [], []

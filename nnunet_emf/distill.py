@@ -54,14 +54,29 @@ def _label(model: Path, folds: list[str], raw: Path, ending: str, device: str) -
         teacher = None
     if teacher is None or ending not in (".nii.gz", ".nrrd", ".mha", ".png"):
         run_host(
-            "nnUNetv2_predict_from_modelfolder", "-m", model, "-f", *folds, "-device", device,
-            "-i", raw / "imagesTr", "-o", raw / "labelsTr", "-npp", 1, "-nps", 1,
+            "nnUNetv2_predict_from_modelfolder",
+            "-m",
+            model,
+            "-f",
+            *folds,
+            "-device",
+            device,
+            "-i",
+            raw / "imagesTr",
+            "-o",
+            raw / "labelsTr",
+            "-npp",
+            1,
+            "-nps",
+            1,
         )
     elif failures := predict_files(teacher, raw / "imagesTr", raw / "labelsTr", Options(palette=False))[1]:
         raise UserError(listing("The teacher could not segment:", failures))
 
 
-def distill(teacher: Path, teacher_folds: Sequence[str] | None, extra: Path | None, output: Path, student: Run, overwrite: bool) -> str:
+def distill(
+    teacher: Path, teacher_folds: Sequence[str] | None, extra: Path | None, output: Path, student: Run, overwrite: bool
+) -> str:
     """Returns a summary for the user. `student` gives the network, the length and the device."""
     check_free(output, overwrite)
     model, fold_folders = locate_folds(teacher, teacher_folds)
@@ -73,7 +88,10 @@ def distill(teacher: Path, teacher_folds: Sequence[str] | None, extra: Path | No
     student = replace(student, dataset=_STUDENT, folds=["0"], device=student.device or default_device())
 
     output.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".distilling-", dir=output.parent) as scratch, _own_folders(Path(scratch).absolute()):
+    with (
+        tempfile.TemporaryDirectory(prefix=".distilling-", dir=output.parent) as scratch,
+        _own_folders(Path(scratch).absolute()),
+    ):
         raw, ending = folders.folder(folders.RAW) / _STUDENT, description["file_ending"]
         names = _gather([*sources, *filter(None, [extra])], raw / "imagesTr", ending)
         splits = original / "splits_final.json" if original and sources else None

@@ -1,12 +1,13 @@
 """The plugin's own entry in a configuration of the plans: how images are laid before the network."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from nnunet_emf.errors import UserError
 
 KEY = "emf"
 FORMAT = 1
+Scaling = Literal["spacing", "long side", "both sides"]
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,8 @@ class Layout:
 
     slice_offsets: tuple[int, ...] = (0,)
     """The slices that the network sees, relative to the one that it segments."""
-    framed: bool = False
-    """Pictures are scaled as a whole, and the planned spacing is a share of their long side."""
+    scaling: Scaling = "spacing"
+    """What the planned spacing measures: the image's own unit, or a share of its long side, or of each side."""
     mirror_axes: tuple[int, ...] = (0, 1)
     one_pass: bool = False
     """Training mirrors, and prediction does not."""

@@ -15,7 +15,9 @@ def _row(fold: Path, job: Job | None) -> tuple[str, str, str, str]:
     if is_running(fold):
         state = "validating" if (fold / FINAL).is_file() else "running"
     else:
-        state = (job and (job.state or (job.failed and "failed"))) or ("stopped" if checkpoints(fold) else "not started")
+        state = (job and (job.state or (job.failed and "failed"))) or (
+            "stopped" if checkpoints(fold) else "not started"
+        )
     if not (fold / PROGRESS_NAME).is_file():
         return state, "", "", ""
     progress = read_json(fold / PROGRESS_NAME)
@@ -28,7 +30,9 @@ def status_table(dataset: str) -> str:
     lines = []
     for model in sorted((folders.folder(folders.RESULTS) / dataset).glob("*__*__*")):
         jobs = submitted_jobs(model)
-        names = sorted({*(fold.name for fold in model.glob("fold_*")), *(step for step in jobs if step.startswith("fold_"))})
+        names = sorted(
+            {*(fold.name for fold in model.glob("fold_*")), *(step for step in jobs if step.startswith("fold_"))}
+        )
         rows = [("fold", "state", "progress", "Dice", "time left")]
         rows += [(name.removeprefix("fold_"), *_row(model / name, jobs.get(name))) for name in names]
         lines += [model.name, *("  {:<6}{:<13}{:<10}{:<9}{}".format(*row).rstrip() for row in rows)]

@@ -12,7 +12,15 @@ from nnunet_emf.files import read_json
 from nnunet_emf.fold_state import LOCK_NAME, checkpoints, is_finished, summary_file
 from nnunet_emf.host.commands import default_device, run_host
 from nnunet_emf.machine import usable_cores
-from nnunet_emf.names import EPOCHS_VARIABLE, FAMILIES, MINUTES_VARIABLE, NSD_TOLERANCE, REPORT_NAME, SIZE_VARIABLE, Family
+from nnunet_emf.names import (
+    EPOCHS_VARIABLE,
+    FAMILIES,
+    MINUTES_VARIABLE,
+    NSD_TOLERANCE,
+    REPORT_NAME,
+    SIZE_VARIABLE,
+    Family,
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,10 @@ class Run:
         if not all((self._preprocessed / name).is_file() for name in (f"{self.plans}.json", "dataset.json")):
             return False
         cases = read_json(self._preprocessed / "dataset.json")["numTraining"]
-        stored = self._preprocessed / read_json(self._preprocessed / f"{self.plans}.json")["configurations"]["2d"]["data_identifier"]
+        stored = (
+            self._preprocessed
+            / read_json(self._preprocessed / f"{self.plans}.json")["configurations"]["2d"]["data_identifier"]
+        )
         return len(list(stored.glob("*.pkl"))) == cases <= len(list(self._preprocessed.glob("gt_segmentations/*")))
 
     def missing_folds(self) -> list[str]:
@@ -63,8 +74,18 @@ class Run:
                 raise UserError(f"{self.dataset} is not in {folders.folder(folders.RAW)}.")
             workers, number = min(usable_cores(), 8), folders.dataset_id(self.dataset)
             run_host(
-                "nnUNetv2_plan_and_preprocess", "-d", number, "-c", "2d", "-pl", self.family.planner,
-                *(["-overwrite_plans_name", self.plans] if self.size else []), "-np", workers, "-npfp", workers,
+                "nnUNetv2_plan_and_preprocess",
+                "-d",
+                number,
+                "-c",
+                "2d",
+                "-pl",
+                self.family.planner,
+                *(["-overwrite_plans_name", self.plans] if self.size else []),
+                "-np",
+                workers,
+                "-npfp",
+                workers,
                 environment={SIZE_VARIABLE: self.size} if self.size else {},
             )
 
@@ -75,8 +96,17 @@ class Run:
             return
         length = {MINUTES_VARIABLE: self.minutes, EPOCHS_VARIABLE: self.epochs}
         run_host(
-            "nnUNetv2_train", self.dataset, "2d", fold, "-tr", self.family.trainer, "-p", self.plans,
-            "-device", self.device or default_device(), *(["-num_gpus", self.gpus] if self.gpus > 1 else []),
+            "nnUNetv2_train",
+            self.dataset,
+            "2d",
+            fold,
+            "-tr",
+            self.family.trainer,
+            "-p",
+            self.plans,
+            "-device",
+            self.device or default_device(),
+            *(["-num_gpus", self.gpus] if self.gpus > 1 else []),
             *(["--c"] if checkpoints(folder) else []),
             environment={name: str(value or "") for name, value in length.items()} if any(length.values()) else {},
         )
@@ -87,7 +117,9 @@ class Run:
 
     def _is_newer_than_folds(self, file: Path) -> bool:
         summaries = [summary_file(self.model / f"fold_{fold}") for fold in self.folds]
-        return file.is_file() and all(each.is_file() and each.stat().st_mtime <= file.stat().st_mtime for each in summaries)
+        return file.is_file() and all(
+            each.is_file() and each.stat().st_mtime <= file.stat().st_mtime for each in summaries
+        )
 
     def is_concluded(self) -> bool:
         return self._is_newer_than_folds(self.model.parent / REPORT_NAME)
@@ -101,7 +133,18 @@ class Run:
         pooled = self.model / f"crossval_results_folds_{'_'.join(folds)}" / "postprocessing.json"
         if len(folds) > 1 and not self._is_newer_than_folds(pooled):
             run_host(
-                "nnUNetv2_find_best_configuration", self.dataset, "-c", "2d", "-tr", self.family.trainer,
-                "-p", self.plans, "-f", *folds, "-np", min(usable_cores(), 8), "--disable_ensembling",
+                "nnUNetv2_find_best_configuration",
+                self.dataset,
+                "-c",
+                "2d",
+                "-tr",
+                self.family.trainer,
+                "-p",
+                self.plans,
+                "-f",
+                *folds,
+                "-np",
+                min(usable_cores(), 8),
+                "--disable_ensembling",
             )
         print(write_report(study_dataset(self.dataset, NSD_TOLERANCE), self.model.parent / REPORT_NAME))

@@ -26,7 +26,9 @@ class Objects:
 
 
 def _spread(items: Sequence[Any], count: int) -> list[Any]:
-    return [items[index] for index in np.unique(np.linspace(0, len(items) - 1, count).astype(int))] if len(items) else []
+    return (
+        [items[index] for index in np.unique(np.linspace(0, len(items) - 1, count).astype(int))] if len(items) else []
+    )
 
 
 def _thickness(mask: np.ndarray, spacing: Sequence[float]) -> float:
@@ -44,7 +46,7 @@ def measure_objects(label_files: Sequence[str], plans: Any, dataset_json: dict[s
         volume, properties = reader.read_seg(file)
         volume = volume[0].transpose(plans.transpose_forward)
         spacing = [properties["spacing"][axis] for axis in plans.transpose_forward]
-        relative = pixel_spacing(spacing, volume.shape, framed=True)[1:]
+        relative = pixel_spacing(spacing, volume.shape, "long side")[1:]
         foreground = np.isin(volume, labels)
         for index in _spread(np.flatnonzero(foreground.any(axis=(1, 2))).tolist(), _SLICES):
             box = ndimage.find_objects(foreground[index].view(np.uint8))[0]

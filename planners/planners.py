@@ -12,7 +12,7 @@ from nnunet_emf.names import FAMILIES
 from nnunet_emf.planners.rules import Dataset, resolve_plans
 
 
-class _LightPlanner(ExperimentPlanner):
+class LightPlanner(ExperimentPlanner):
     """Takes spacing, normalisation and axis order from nnU-Net's planner, and fits the rest to the network."""
 
     family: ClassVar[str]
@@ -26,21 +26,26 @@ class _LightPlanner(ExperimentPlanner):
     def save_plans(self, plans: dict[str, Any]) -> None:
         """The stock pass saves nothing."""
 
+    def fit(self, stock: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        dataset = Dataset(
+            self.dataset_json, self.dataset_fingerprint, [case["label"] for case in self.dataset.values()]
+        )
+        return resolve_plans(stock, "2d", self.family, dataset, self.memory_gb)
+
     @exits_plainly
     def plan_experiment(self) -> dict[str, Any]:
         with redirect_stdout(StringIO()):  # it would describe U-Nets that are not built
             stock = super().plan_experiment()
         recursive_fix_for_json_export(stock)
-        dataset = Dataset(self.dataset_json, self.dataset_fingerprint, [case["label"] for case in self.dataset.values()])
-        self.plans, reasons = resolve_plans(stock, "2d", self.family, dataset, self.memory_gb)
+        self.plans, reasons = self.fit(stock)
         print(listing(f"{self.plans_identifier}, configuration 2d:", reasons))
         super().save_plans(self.plans)
         return self.plans
 
 
-class EMFformerPlanner(_LightPlanner):
+class EMFformerPlanner(LightPlanner):
     family = "emf"
 
 
-class PPANPlanner(_LightPlanner):
+class PPANPlanner(LightPlanner):
     family = "ppan"

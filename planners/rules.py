@@ -22,6 +22,13 @@ from nnunet_emf.planners.objects import Objects, measure_objects
 
 WIDTH_FACTORS = {"tiny": 0.5, "small": 1.0, "large": 2.0}
 PAPER_PRESETS = {"emf": "emf-paper", "ppan": "ppan-v4"}
+PREPROCESSING: dict[str, Any] = {
+    "preprocessor_name": "EMFPreprocessor",
+    **{f"resampling_fn_{purpose}": "emf_resample_slices" for purpose in ("data", "seg", "probabilities")},
+    "resampling_fn_data_kwargs": {"kind": "cubic"},
+    "resampling_fn_seg_kwargs": {"kind": "labels"},
+    "resampling_fn_probabilities_kwargs": {"kind": "linear"},
+}
 
 _MAX_PATCH_SIDE = 512
 _MIN_PICTURE_SIDE = 256
@@ -59,7 +66,7 @@ def _round_up(size: float, multiple: int) -> int:
 
 def _slice_offsets(depth: float, ratio: float) -> tuple[int, ...]:
     """`ratio` is the slice spacing over the pixel spacing."""
-    reach = 0 if depth < 5 or ratio > 10 else 1 if ratio > 2.5 else 2
+    reach = 0 if depth < 5 or ratio > 5 else 1 if ratio > 2.5 else 2
     return tuple(range(-reach, reach + 1))
 
 
@@ -124,15 +131,11 @@ def resolve_plans(
     channels = len(dataset.description.get("channel_names") or dataset.description["modality"])
     classes = manager.get_label_manager(dataset.description).num_segmentation_heads
 
-    configuration |= {
-        "preprocessor_name": "EMFPreprocessor",
+    configuration |= PREPROCESSING | {
         "spacing": spacing,
         "median_image_size_in_voxels": np.median(sizes, axis=0).tolist(),
-        layout.KEY: asdict(Layout(offsets, framed, mirror_axes)),
+        layout.KEY: asdict(Layout(offsets, "long side" if framed else "spacing", mirror_axes)),
     }
-    for purpose, kind in {"data": "cubic", "seg": "labels", "probabilities": "linear"}.items():
-        configuration[f"resampling_fn_{purpose}"] = "emf_resample_slices"
-        configuration[f"resampling_fn_{purpose}_kwargs"] = {"kind": kind}
 
     # A slice that overhangs the patch by one pixel takes two passes, so the patch holds most slices whole.
     cover = np.minimum(np.quantile(sizes, 0.8, axis=0).round(), _MAX_PATCH_SIDE)

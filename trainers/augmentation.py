@@ -17,7 +17,11 @@ _WARP_CHANCE = 0.7
 def random_transforms(rng: np.random.Generator, count: int, mirror_axes: Sequence[int]) -> np.ndarray:
     """(count, 2, 2) matrices from a patch's (x, y) to the slice's. Data that is never mirrored is never turned far either."""
     warped = rng.random(count) < _WARP_CHANCE
-    angle = rng.uniform(-1, 1, count) * np.where(rng.random(count) < _TURN_CHANCE * bool(mirror_axes), math.pi, _TILT) * warped
+    angle = (
+        rng.uniform(-1, 1, count)
+        * np.where(rng.random(count) < _TURN_CHANCE * bool(mirror_axes), math.pi, _TILT)
+        * warped
+    )
     zoom = _MAX_ZOOM ** (rng.uniform(-1, 1, count) * warped)
     signs = np.where((rng.random((count, 2)) < 0.5) & [1 in mirror_axes, 0 in mirror_axes], -1, 1)
     cos, sin = np.cos(angle) * zoom, np.sin(angle) * zoom

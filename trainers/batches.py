@@ -59,7 +59,11 @@ class Batches:
                 labels[row, 0][target] = self.store.labels(name, z)[source]
                 for offset, plane in enumerate(context):
                     images[row, offset][:, *target] = plane[:, *source]
-        return torch.from_numpy(images).flatten(1, 2).to(self.device), torch.from_numpy(labels).to(self.device), channels
+        return (
+            torch.from_numpy(images).flatten(1, 2).to(self.device),
+            torch.from_numpy(labels).to(self.device),
+            channels,
+        )
 
     def __next__(self) -> dict[str, Tensor]:
         if not self.augment:

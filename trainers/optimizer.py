@@ -60,6 +60,8 @@ class MuonAdamW(torch.optim.AdamW):
             # The root makes the update's typical entry the same size for every shape.
             rate = group["lr"] * group["matrix_rate"] * max(updates.shape[1:]) ** 0.5
             for parameter, update in zip(parameters, updates, strict=True):
-                parameter.mul_(1 - group["lr"] * group["weight_decay"]).add_(update.reshape(parameter.shape), alpha=-rate)
+                parameter.mul_(1 - group["lr"] * group["weight_decay"]).add_(
+                    update.reshape(parameter.shape), alpha=-rate
+                )
                 parameter.grad = None
         super().step()

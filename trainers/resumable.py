@@ -21,7 +21,7 @@ from nnunet_emf.fold_state import FINAL, LATEST, PROGRESS_NAME, checkpoints, sum
 from nnunet_emf.progress import progress_bar
 from nnunet_emf.trainers.interruptions import noting_signals
 from nnunet_emf.trainers.results_folder import claim_fold
-from nnunet_emf.trainers.schedule import Schedule
+from nnunet_emf.trainers.schedule import DEFAULT_EPOCHS, Schedule
 
 _SAVE_SECONDS = 120
 _LINE_SECONDS = 30
@@ -31,6 +31,7 @@ _PLOT_SECONDS = 900
 class ResumableTrainer(nnUNetTrainer):
     """Runs nnU-Net's own loop. A subclass calls `before_step` and counts its steps in `schedule`."""
 
+    default_epochs = DEFAULT_EPOCHS
     current_epoch: int
 
     @exits_plainly
@@ -43,13 +44,17 @@ class ResumableTrainer(nnUNetTrainer):
         device: torch.device = torch.device("cuda"),  # noqa: B008 (nnU-Net's signature)
     ):
         self._may_resume = plans.setdefault("continue_training", False)
-        self.schedule = Schedule()
+        self.schedule = Schedule(self.default_epochs)
         self.schedule.follow_environment()
         super().__init__(plans, configuration, fold, dataset_json, device)
         self.fold_folder = Path(self.output_folder)
         self.num_epochs = self.schedule.epochs
         self._signals: list[int] = []
         self._lock: Any = None
+
+    @property
+    def learning_rate(self) -> float:
+        return self.initial_lr * self.schedule.learning_rate_factor
 
     def claim(self) -> None:
         if self.local_rank == 0:
@@ -136,7 +141,7 @@ class ResumableTrainer(nnUNetTrainer):
         self._epoch_began = (self.schedule.steps, self.schedule.seconds)
         self.num_iterations_per_epoch = self.schedule.steps_for(self.current_epoch)
         self.num_val_iterations_per_epoch = min(max(2, self.num_iterations_per_epoch // 20), 50)
-        self.logger.log("lrs", self.initial_lr * self.schedule.learning_rate_factor, self.current_epoch)
+        self.logger.log("lrs", self.learning_rate, self.current_epoch)
 
     def on_epoch_end(self) -> None:
         """As nnU-Net's, in one line, and with a plot only now and then: drawing it takes longer than an epoch may."""

@@ -8,7 +8,6 @@ from nnunet_emf.errors import UserError
 from nnunet_emf.names import EPOCHS_VARIABLE, MINUTES_VARIABLE
 
 DEFAULT_EPOCHS = 100
-STEPS_PER_EPOCH = 250
 _FIRST_TIMED_STEPS = 5
 _WARM_UP, _DECAY = 0.03, 0.7
 
@@ -32,6 +31,7 @@ class Schedule:
 
     epochs: int = DEFAULT_EPOCHS
     minutes: float | None = None
+    steps_per_epoch: int = 250
     steps: int = 0
     seconds: float = 0
     seconds_per_step: float | None = None
@@ -43,7 +43,7 @@ class Schedule:
             raise UserError(f"Set {MINUTES_VARIABLE} or {EPOCHS_VARIABLE}, not both.")
         if epochs:
             if self.minutes:
-                self.steps = epochs_done * STEPS_PER_EPOCH
+                self.steps = epochs_done * self.steps_per_epoch
             self.epochs, self.minutes = max(int(epochs), epochs_done), None
         elif minutes and minutes != self.minutes:
             left = minutes - self.seconds / 60
@@ -52,14 +52,14 @@ class Schedule:
 
     @property
     def progress(self) -> float:
-        done = self.seconds / (60 * self.minutes) if self.minutes else self.steps / (self.epochs * STEPS_PER_EPOCH)
+        done = self.seconds / (60 * self.minutes) if self.minutes else self.steps / (self.epochs * self.steps_per_epoch)
         return min(done, 1)
 
     @property
     def seconds_left(self) -> float:
         if self.minutes:
             return max(60 * self.minutes - self.seconds, 0)
-        return (self.epochs * STEPS_PER_EPOCH - self.steps) * self.seconds / max(self.steps, 1)
+        return (self.epochs * self.steps_per_epoch - self.steps) * self.seconds / max(self.steps, 1)
 
     @property
     def learning_rate_factor(self) -> float:
@@ -68,7 +68,7 @@ class Schedule:
 
     def steps_for(self, epoch: int) -> int:
         if not self.minutes:
-            return max(1, (epoch + 1) * STEPS_PER_EPOCH - self.steps)
+            return max(1, (epoch + 1) * self.steps_per_epoch - self.steps)
         if self.seconds_per_step is None:
             return _FIRST_TIMED_STEPS
         return max(1, round(self.seconds_left / (self.epochs - epoch) / self.seconds_per_step))

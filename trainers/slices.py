@@ -41,7 +41,9 @@ class SliceStore:
     def _open_case(self, name: str) -> tuple[Any, Any]:
         data, labels, _, _ = self._load(name)
         # Opening and decoding cost more than keeping a small case whole.
-        return (data[:], labels[:]) if 1 < data.shape[1] and math.prod(data.shape) < _SMALL_CASE_VOXELS else (data, labels)
+        return (
+            (data[:], labels[:]) if data.shape[1] > 1 and math.prod(data.shape) < _SMALL_CASE_VOXELS else (data, labels)
+        )
 
     def _load(self, name: str) -> Any:
         try:
@@ -51,7 +53,7 @@ class SliceStore:
 
     def _planned_shape(self, properties: dict[str, Any]) -> tuple[int, int]:
         spacing = [properties["spacing"][axis] for axis in self._axes]
-        in_plane = pixel_spacing(spacing, properties["shape_before_cropping"], self.layout.framed)
+        in_plane = pixel_spacing(spacing, properties["shape_before_cropping"], self.layout.scaling)
         return planned_shape(properties["shape_after_cropping_and_before_resampling"], in_plane, self._spacing)
 
     def _read_index(self, name: str) -> CaseIndex:

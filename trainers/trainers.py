@@ -23,21 +23,22 @@ from nnunet_emf.planners.rules import Dataset, resolve_plans
 from nnunet_emf.trainers.batches import Batches, class_priors
 from nnunet_emf.trainers.loss import PyramidLoss
 from nnunet_emf.trainers.optimizer import MuonAdamW
-from nnunet_emf.trainers.resumable import ResumableTrainer
 from nnunet_emf.trainers.results_folder import settle_plans
+from nnunet_emf.trainers.resumable import ResumableTrainer
 from nnunet_emf.trainers.slices import SliceStore
 from nnunet_emf.trainers.validation import validate
 
 _NO_GPU = "PyTorch finds no CUDA GPU on this machine. Add `-device cpu` to run on the processor."
-_MAX_GRADIENT_NORM = 3
 _CLOSE_UP_SHARE = 0.55
 
 
 class LightTrainer(ResumableTrainer):
     family: ClassVar[str]
+    max_gradient_norm = 3.0
     network: Any
     grad_scaler: Any
     dataloader_train: Any
+    _close_ups: Batches | None = None
 
     @exits_plainly
     def __init__(
@@ -130,7 +131,9 @@ class LightTrainer(ResumableTrainer):
             self._loss_of(next(self.dataloader_train)).backward()
         except Exception as error:  # the compiler's kinds are many, and none concerns the training
             self._forward = self.network
-            self.print_to_log_file(f"torch.compile failed, so training goes on without it: {str(error).splitlines()[0]}")
+            self.print_to_log_file(
+                f"torch.compile failed, so training goes on without it: {str(error).splitlines()[0]}"
+            )
 
     def _build_loss(self) -> nn.Module:
         self.enable_deep_supervision = False  # nnU-Net's wrapper needs a U-Net's strides, and two outputs or more
@@ -150,18 +153,23 @@ class LightTrainer(ResumableTrainer):
             Batches(self.slice_store(dataset), size, self.batch_size, share, self.label_manager, self.device, augment)
             for dataset, augment in zip(self.get_tr_and_val_datasets(), (True, False), strict=True)
         )
-        self._whole_patches = self._close_ups = train
+        self._whole_patches = train
         if self.layout.close_up and self.device.type == "cpu":  # a GPU takes no less time for a small patch
-            self._close_ups = replace(train, size=[self.layout.close_up] * 2, count=2 * train.count, foreground_share=0.75)
+            self._close_ups = replace(
+                train, size=[self.layout.close_up] * 2, count=2 * train.count, foreground_share=0.75
+            )
         return train, val
+
+    def start_at_priors(self) -> None:
+        priors = class_priors(self.dataloader_train)
+        if self.is_ddp:
+            torch.distributed.broadcast(priors, 0)
+        self.bare_network.start_at_priors(priors)
 
     def on_train_start(self) -> None:
         super().on_train_start()
         if self.schedule.steps == 0:
-            priors = class_priors(self.dataloader_train)
-            if self.is_ddp:
-                torch.distributed.broadcast(priors, 0)
-            self.bare_network.start_at_priors(priors)
+            self.start_at_priors()
         if self.current_epoch < self.num_epochs:
             self._try_compiling()
 
@@ -177,15 +185,18 @@ class LightTrainer(ResumableTrainer):
 
     def train_step(self, batch: dict[str, Tensor]) -> dict[str, np.ndarray]:
         self.before_step()
-        self.dataloader_train = self._close_ups if self.schedule.progress < _CLOSE_UP_SHARE else self._whole_patches
+        if self._close_ups:
+            self.dataloader_train = self._close_ups if self.schedule.progress < _CLOSE_UP_SHARE else self._whole_patches
         for group in self.optimizer.param_groups:
-            group["lr"] = self.initial_lr * self.schedule.learning_rate_factor
+            group["lr"] = self.learning_rate
         self.optimizer.zero_grad()
         loss = self._loss_of(batch)
         scaler = self.grad_scaler or torch.GradScaler(enabled=False)
         scaler.scale(loss).backward()
         scaler.unscale_(self.optimizer)
-        nn.utils.clip_grad_norm_([p for group in self.optimizer.param_groups for p in group["params"]], _MAX_GRADIENT_NORM)
+        nn.utils.clip_grad_norm_(
+            [p for group in self.optimizer.param_groups for p in group["params"]], self.max_gradient_norm
+        )
         value = loss.detach().cpu().numpy()
         if not np.isfinite(value):
             raise UserError(

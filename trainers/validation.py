@@ -3,16 +3,29 @@
 from typing import Any
 
 import numpy as np
-from nnunetv2.evaluation.evaluate_predictions import compute_metrics_on_folder
+from nnunetv2.evaluation.evaluate_predictions import compute_metrics, save_summary_json
 from nnunetv2.inference.export_prediction import export_prediction_from_logits
+from nnunetv2.utilities.json_export import recursive_fix_for_json_export
 from torch import distributed
 
 from nnunet_emf.files import atomic_write
 from nnunet_emf.fold_state import summary_file
-from nnunet_emf.machine import map_in_threads, usable_cores
+from nnunet_emf.machine import map_in_threads
 from nnunet_emf.prediction.tiles import Tiler
 from nnunet_emf.prediction.torch_backend import TorchBackend
 from nnunet_emf.progress import progress_bar
+
+
+def _summarise(cases: list[dict[str, Any]]) -> dict[str, Any]:
+    """nnU-Net's summary. Its own function for this starts a pool of processes, which takes longer than the metrics."""
+    means = {
+        label: {name: float(np.nanmean([case["metrics"][label][name] for case in cases])) for name in first}
+        for label, first in cases[0]["metrics"].items()
+    }
+    overall = {name: float(np.mean([each[name] for each in means.values()])) for name in next(iter(means.values()))}
+    for part in (*cases, means):
+        recursive_fix_for_json_export(part)
+    return {"metric_per_case": cases, "mean": means, "foreground_mean": overall}
 
 
 def validate(trainer: Any, save_probabilities: bool) -> None:
@@ -25,33 +38,42 @@ def validate(trainer: Any, save_probabilities: bool) -> None:
         names = names[trainer.local_rank :: distributed.get_world_size()]
     store = trainer.slice_store(trainer.dataset_class(trainer.preprocessed_dataset_folder, names))
     backend = TorchBackend([trainer.bare_network], trainer.device)
-    tiler = Tiler(backend, configuration.patch_size, trainer.layout.slice_offsets, trainer.inference_allowed_mirroring_axes or ())
+    tiler = Tiler(
+        backend, configuration.patch_size, trainer.layout.slice_offsets, trainer.inference_allowed_mirroring_axes or ()
+    )
 
-    def predict(name: str) -> None:
+    classes = labels.foreground_regions if labels.has_regions else labels.foreground_labels
+
+    def evaluate(name: str) -> dict[str, Any]:
         volume, properties = store.whole_case(name)
         logits = np.stack(list(tiler.logits(volume)), axis=1)
         export_prediction_from_logits(
-            logits, properties, configuration, plans, trainer.dataset_json, str(summary.parent / name),
-            save_probabilities, backend.threads,
+            logits,
+            properties,
+            configuration,
+            plans,
+            trainer.dataset_json,
+            str(summary.parent / name),
+            save_probabilities,
+            backend.threads,
         )
+        file = name + trainer.dataset_json["file_ending"]
+        reference = f"{trainer.preprocessed_dataset_folder_base}/gt_segmentations/{file}"
+        reader = plans.image_reader_writer_class()
+        return compute_metrics(reference, str(summary.parent / file), reader, classes, labels.ignore_label)
 
+    plans.image_reader_writer_class, configuration.resampling_fn_probabilities  # noqa: B018 (the search is not thread-safe)
     with tiler:
-        list(progress_bar(map_in_threads(predict, names, threads=2), "Validating", total=len(names)))
+        cases = list(progress_bar(map_in_threads(evaluate, names, threads=2), "Validating", total=len(names)))
     if trainer.is_ddp:
-        distributed.barrier()
+        shares: list[Any] = [None] * distributed.get_world_size()
+        distributed.all_gather_object(shares, cases)
+        cases = [case for share in shares for case in share]
     if trainer.local_rank != 0:
         return
+    metrics = _summarise(cases)
     with atomic_write(summary) as partial:
-        metrics = compute_metrics_on_folder(
-            f"{trainer.preprocessed_dataset_folder_base}/gt_segmentations",
-            str(summary.parent),
-            str(partial),
-            plans.image_reader_writer_class(),
-            trainer.dataset_json["file_ending"],
-            labels.foreground_regions if labels.has_regions else labels.foreground_labels,
-            labels.ignore_label,
-            num_processes=min(usable_cores(), 1 + len(names) // 100),  # each takes seconds to start
-        )
+        save_summary_json(metrics, str(partial))
     for label, means in metrics["mean"].items():
         trainer.logger.log_summary(f"final_val/class_{label}_dice", means["Dice"])
     trainer.logger.log_summary("final_val/foreground_dice", metrics["foreground_mean"]["Dice"])

@@ -64,7 +64,11 @@ def _predict(options: Namespace) -> None:
 def _export(options: Namespace) -> None:
     from nnunet_emf.prediction.export import export_model
 
-    print(export_model(options.model, options.output, options.folds, not options.no_mirror, options.overwrite, options.int8))
+    print(
+        export_model(
+            options.model, options.output, options.folds, not options.no_mirror, options.overwrite, options.int8
+        )
+    )
 
 
 def _distill(options: Namespace) -> None:

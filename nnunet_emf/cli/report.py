@@ -1,12 +1,13 @@
-"""nnunet-emf report."""
+"""nnunet-emf report and features."""
 
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from nnunet_emf import folders
-from nnunet_emf.cli.arguments import add_command, positive
+from nnunet_emf.cli.arguments import add_command, fold, positive
 from nnunet_emf.errors import UserError
+from nnunet_emf.files import check_free
 from nnunet_emf.names import NSD_TOLERANCE, REPORT_NAME
 
 
@@ -18,6 +19,21 @@ def add_commands(commands: Any) -> None:
     report.add_argument("--labels", type=Path, metavar="DIR", help="their reference masks, under the same names")
     report.add_argument("--tolerance", type=positive(float), default=NSD_TOLERANCE, help="of NSD, in mm (default: 2)")
 
+    features = add_command(commands, "features", "draw a model's mean feature map at each scale", _features)
+    features.add_argument("-m", "--model", type=Path, required=True, help="a results folder")
+    features.add_argument("-f", "--fold", type=fold, help="default: the first")
+    features.add_argument("-i", "--input", type=Path, required=True, metavar="IMAGE")
+    features.add_argument("-o", "--output", type=Path, required=True, metavar="PNG")
+    features.add_argument("--overwrite", action="store_true", help="replace the picture if it exists")
+
+
+def _features(options: Namespace) -> None:
+    from nnunet_emf.prediction.features import draw_features
+
+    check_free(options.output, options.overwrite)
+    draw_features(options.model, options.fold, options.input, options.output)
+    print(f"Wrote {options.output}")
+
 
 def _report(options: Namespace) -> None:
     if bool(options.predictions) != bool(options.labels) or not (options.dataset or options.labels):
@@ -27,7 +43,10 @@ def _report(options: Namespace) -> None:
 
     dataset = folders.dataset_name(options.dataset) if options.dataset else ""
     if options.predictions:
-        study, home = study_folders(options.predictions, options.labels, dataset, options.tolerance), options.predictions
+        study, home = (
+            study_folders(options.predictions, options.labels, dataset, options.tolerance),
+            options.predictions,
+        )
     else:
         study, home = study_dataset(dataset, options.tolerance), folders.folder(folders.RESULTS) / dataset
     print(write_report(study, options.output or home / REPORT_NAME))

@@ -44,7 +44,9 @@ def add_commands(commands: Any) -> None:
     _add_run_arguments(submit)
     submit.add_argument("--partition")
     submit.add_argument("--account")
-    submit.add_argument("--time", type=time_limit, default=240, help="each job's limit: minutes or H:MM:SS (default: 240)")
+    submit.add_argument(
+        "--time", type=time_limit, default=240, help="each job's limit: minutes or H:MM:SS (default: 240)"
+    )
     submit.add_argument("--gpus", type=int, default=1, help="for each fold; 0 trains on the CPU (default: 1)")
     submit.add_argument("--cpus", type=positive(int), default=4, help="for each job (default: 4)")
     submit.add_argument("--memory", "--mem", type=positive(int), default=16, metavar="GB", help="default: 16")
@@ -84,7 +86,9 @@ def _submit(options: Namespace) -> None:
     from nnunet_emf.cluster.submit import Prediction, Resources, submit
 
     run = _planned_run(options, "cuda" if options.gpus > 0 else "cpu", options.gpus)
-    resources = Resources(options.time, max(options.gpus, 0), options.cpus, options.memory, options.partition, options.account)
+    resources = Resources(
+        options.time, max(options.gpus, 0), options.cpus, options.memory, options.partition, options.account
+    )
     prediction = None
     if options.predict:
         source, output = (path.absolute() for path in options.predict)

@@ -65,7 +65,10 @@ def _stages(run: Run, resources: Resources, prediction: Prediction | None) -> li
     if prediction:
         shard = partial(predict_shard, run.model, list(run.folds), prediction.source, prediction.output)
         count = prediction.shards
-        tasks = [Task(f"prediction to {prediction.output}, {n + 1}/{count}", partial(shard, (n, count))) for n in range(count)]
+        tasks = [
+            Task(f"prediction to {prediction.output}, {n + 1}/{count}", partial(shard, (n, count)))
+            for n in range(count)
+        ]
         stages.append((tasks, replace(resources, gpus=min(resources.gpus, 1))))
     return [stage for stage in stages if stage[0]]
 

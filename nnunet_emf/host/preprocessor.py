@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from nnunetv2.preprocessing.normalization.default_normalization_schemes import ImageNormalization
 from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
 
 from nnunet_emf.images.slices import pixel_spacing, resize_labels, resize_slices, with_context
@@ -18,6 +19,13 @@ def emf_resample_slices(data: Any, new_shape: Sequence[int], *spacings: Any, kin
     """A resampling function for 2D plans, where the number of slices stays. `kind` is linear, cubic or labels."""
     array = np.asarray(data)
     return resize_labels(array, new_shape[1:]) if kind == "labels" else resize_slices(array, new_shape[1:], kind)
+
+
+class EMFSignedByteNormalization(ImageNormalization):
+    """From 0..255 to -1..1: equation 1 of the PPAN paper, as it was meant."""
+
+    def run(self, image: np.ndarray, seg: np.ndarray | None = None) -> np.ndarray:
+        return image.astype(self.target_dtype) / 127.5 - 1
 
 
 class EMFPreprocessor(DefaultPreprocessor):
@@ -38,7 +46,7 @@ class EMFPreprocessor(DefaultPreprocessor):
     ) -> Case:
         check_intensities(data, self._source)
         layout = Layout.of(configuration_manager.configuration)
-        properties["spacing"] = pixel_spacing(properties["spacing"], data.shape, layout.framed)
+        properties["spacing"] = pixel_spacing(properties["spacing"], data.shape, layout.scaling)
         data, labels, properties = super().run_case_npy(
             data, seg, properties, plans_manager, configuration_manager, dataset_json
         )

@@ -1,6 +1,9 @@
 """DICOM series."""
 
-from collections.abc import Sequence
+import locale
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +11,19 @@ import SimpleITK as sitk
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.images.volumes import Volume, check_intensities, check_size, check_square, read_header, reading
+
+_LOCALE_LOCK = threading.Lock()
+
+
+@contextmanager
+def _reading_dicom(path: Path) -> Iterator[None]:
+    """ITK's DICOM code leaves the process in the C locale, where Python reads every text file as ASCII."""
+    with _LOCALE_LOCK, reading(path):
+        before = locale.setlocale(locale.LC_ALL)
+        try:
+            yield
+        finally:
+            locale.setlocale(locale.LC_ALL, before)
 
 
 def is_dicom(path: Path) -> bool:
@@ -18,7 +34,7 @@ def is_dicom(path: Path) -> bool:
 
 def list_series(folder: Path) -> list[list[Path]]:
     """The files of each series in a folder, in the order of their slices."""
-    with reading(folder):
+    with _reading_dicom(folder):
         reader = sitk.ImageSeriesReader
         series = sorted(reader.GetGDCMSeriesIDs(str(folder)))
         return [[Path(name) for name in reader.GetGDCMSeriesFileNames(str(folder), each)] for each in series]
@@ -31,7 +47,9 @@ def _check_stack(files: Sequence[Path]) -> None:
     steps = np.diff([header.GetOrigin() for header in headers], axis=0)
     step = np.median(steps, axis=0)
     if not step.any() or np.abs(steps - step).max() > 0.1 * np.linalg.norm(step):
-        raise UserError(f"{files[0].parent}: its slices are missing, unevenly spaced or repeated in time; convert it to NIfTI")
+        raise UserError(
+            f"{files[0].parent}: its slices are missing, unevenly spaced or repeated in time; convert it to NIfTI"
+        )
     check_square(np.column_stack([*np.reshape(headers[0].GetDirection(), (3, 3)).T[:2], step]), files[0].parent)
 
 
@@ -42,7 +60,7 @@ def read_dicom(paths: Sequence[Path]) -> Volume:
         if len(series) != 1:
             raise UserError(f"{paths[0]}: holds {len(series)} DICOM series, not one")
         paths = series[0]
-    with reading(paths[0]):
+    with _reading_dicom(paths[0]):
         if len(paths) > 1:
             _check_stack(paths)
         image = sitk.ReadImage([str(path) for path in paths]) if len(paths) > 1 else read_header(paths[0]).Execute()

@@ -47,8 +47,8 @@ def as_rgb(picture: Image.Image, name: object) -> Image.Image:
         if not np.isfinite(grey).all():
             raise UserError(f"{name}: holds NaN or infinite pixels")
         grey = grey - min(grey.min(), 0)
-        # Cameras put 10 to 14 bits in a 16-bit file, so white follows the bits in use.
-        white = grey.max() if picture.mode == "F" else 2 ** max(8, int(grey.max()).bit_length()) - 1
+        # Cameras put 10, 12 or 14 bits in a 16-bit file, so white follows the bits in use.
+        white = grey.max() if picture.mode == "F" else 4 ** max(4, (int(grey.max()).bit_length() + 1) // 2) - 1
         picture = Image.fromarray(np.rint(grey * (255 / (white or 1))).astype(np.uint8))
     elif picture.mode == "P":
         picture = picture.convert("RGBA")

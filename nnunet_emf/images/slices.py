@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from nnunet_emf.layout import Scaling
+
 FILTERS = {"linear": Image.Resampling.BILINEAR, "cubic": Image.Resampling.BICUBIC}
 
 
@@ -45,9 +47,11 @@ def with_context(volume: np.ndarray, indices: np.ndarray, offsets: Sequence[int]
     return stacks.reshape(len(indices), -1, *volume.shape[2:])
 
 
-def pixel_spacing(spacing: Sequence[float], shape: Sequence[int], framed: bool) -> tuple[float, ...]:
-    """A case's (z, y, x) spacing. A framed picture is 1 long on its long side, whatever its resolution."""
-    return (spacing[0], *[1 / max(shape[-2:])] * 2) if framed else tuple(spacing)
+def pixel_spacing(spacing: Sequence[float], shape: Sequence[int], scaling: Scaling) -> tuple[float, ...]:
+    """A case's (z, y, x) spacing. An image that is scaled as a whole has a side of length 1, whatever its resolution."""
+    if scaling == "spacing":
+        return tuple(spacing)
+    return (spacing[0], *(1 / (max(shape[-2:]) if scaling == "long side" else side) for side in shape[-2:]))
 
 
 def planned_shape(shape: Sequence[int], spacing: Sequence[float], target: Sequence[float]) -> tuple[int, int]:

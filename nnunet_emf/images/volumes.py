@@ -1,11 +1,14 @@
-"""Medical images with their geometry. SimpleITK reads every header, and the voxels of every format but NIfTI."""
+"""Medical images with their geometry, through SimpleITK and, for NIfTI, nibabel.
+
+ITK's NIfTI reader turns NaN into 0 and fills a truncated file with zeros, both in silence. It refuses rounded direction
+cosines or, when told to accept them, transposes them.
+"""
 
 import math
-import os
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,7 @@ import SimpleITK as sitk
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.files import split_ending
-from nnunet_emf.images.geometry import AxisOrder, Geometry
+from nnunet_emf.images.geometry import LPS_TO_RAS, AxisOrder, Geometry
 
 NIFTI_ENDINGS = (".nii.gz", ".nii")
 VOLUME_ENDINGS = (*NIFTI_ENDINGS, ".nrrd", ".mha", ".nhdr", ".mhd", ".gipl")
@@ -25,9 +28,7 @@ _GEOMETRY_FIELDS = (
     *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
 )
-
-# ITK would refuse rounded cosines, and warn at each ACDC header. `check_square` and `_nifti_spacing` judge both.
-os.environ.setdefault("ITK_NIFTI_SFORM_PERMISSIVE", "1")
+_MILLIMETRES_PER_UNIT = {1: 1000, 3: 0.001}  # NIfTI's codes for metres and microns
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,10 @@ def _geometry(header: Any) -> Geometry:
 
 def check_square(axes: np.ndarray, name: object) -> None:
     lengths = np.linalg.norm(axes, axis=0)
-    if not lengths.all() or not np.abs(axes.T @ axes / np.outer(lengths, lengths) - np.eye(3)).max() <= _MAX_SKEW:
+    if (
+        not lengths.all()
+        or not np.abs(axes.T @ axes / np.outer(lengths, lengths) - np.eye(len(lengths))).max() <= _MAX_SKEW
+    ):
         raise UserError(f"{name}: has a shear: its axes are not at right angles. Resample it to a square grid")
 
 
@@ -90,34 +94,43 @@ def read_header(path: Path) -> sitk.ImageFileReader:
     return reader
 
 
-def _nifti_spacing(header: Any, spacing: tuple[float, ...], path: Path) -> tuple[float, ...]:
-    """Where the sform and pixdim disagree, the one that says 1 x 1 x 1 was never filled in."""
-    n = min(len(spacing), 3)
-    scales, pixdim = np.linalg.norm(header.get_sform()[:3, :n], axis=0), np.abs(header["pixdim"][1 : n + 1])
-    if header["sform_code"] == 0 or np.allclose(scales, pixdim, rtol=0.02) or np.allclose(scales, 1, rtol=0.02):
-        return spacing
+def _nifti_spacing(scales: np.ndarray, pixdim: np.ndarray, path: Path) -> np.ndarray:
+    """Where the affine and pixdim disagree, the one that says 1 x 1 x 1 was never filled in."""
+    if np.allclose(scales, pixdim, rtol=0.02) or np.allclose(scales, 1, rtol=0.02):
+        return pixdim
     if np.allclose(pixdim, 1):
-        return (*(scales * spacing[:n]).tolist(), *spacing[n:])
+        return scales
     raise UserError(f"{path}: gives two spacings, {pixdim.round(3)} in pixdim and {scales.round(3)} in the sform")
 
 
+def _nifti_geometry(header: Any, dimensions: int, path: Path) -> Geometry:
+    n, pixdim = min(dimensions, 3), np.abs(header["pixdim"][1:5]).astype(float)
+    direction, origin, spacing = np.eye(dimensions), np.zeros(dimensions), np.where(pixdim > 0, pixdim, 1)[:dimensions]
+    if header["sform_code"] or header["qform_code"]:
+        affine = LPS_TO_RAS @ header.get_best_affine()[:3]
+        check_square(affine[:, :n], path)
+        scales = np.linalg.norm(affine[:, :n], axis=0)
+        left, _, right = np.linalg.svd(affine[:n, :n] / scales)
+        direction[:n, :n], origin[:n] = left @ right, affine[:n, 3]  # the nearest axes at exact right angles
+        spacing[:n] = _nifti_spacing(scales, spacing[:n], path)
+    for values in (spacing, origin):
+        values[:n] *= _MILLIMETRES_PER_UNIT.get(header["xyzt_units"] & 7, 1)
+    copy = _geometry_header(header, header.get_data_shape()[:4]).binaryblock
+    return Geometry(tuple(spacing.tolist()), tuple(origin.tolist()), tuple(direction.ravel().tolist()), copy)
+
+
 def _read_nifti(path: Path) -> Volume:
-    # ITK's NIfTI reader turns NaN into 0 and fills a truncated file with zeros, both in silence.
     nifti: Any = nibabel.load(path, mmap=False)
     check_size(nifti.shape, path)
-    if nifti.header["sform_code"] > 0 and len(nifti.shape) > 2:
-        check_square(nifti.header.get_sform()[:3, :3], path)
+    shape = nifti.shape[:3] + tuple(side for side in nifti.shape[3:] if side > 1)
+    if not 2 <= len(shape) <= 4:
+        raise UserError(f"{path}: has {len(shape)} dimensions, not 2, 3 or 4")
     if nifti.get_data_dtype().kind not in "iuf":
         raise UserError(f"{path}: holds colour or complex voxels; save one real number a voxel")
-    header = read_header(path)
+    geometry = _nifti_geometry(nifti.header, len(shape), path)
     scaled = (nifti.dataobj.slope, nifti.dataobj.inter) != (1, 0)
     voxels = np.asarray(nifti.dataobj, dtype=np.float32 if scaled else nifti.get_data_dtype().newbyteorder("="))
-    geometry = replace(
-        _geometry(header),
-        spacing=_nifti_spacing(nifti.header, header.GetSpacing(), path),
-        nifti_header=_geometry_header(nifti.header, nifti.shape[:4]).binaryblock,
-    )
-    return Volume(_four_axes(voxels.T, header.GetSize()), geometry)
+    return Volume(_four_axes(voxels.T, shape), geometry)
 
 
 def _geometry_header(source: Any, shape: tuple[int, ...]) -> nibabel.Nifti1Header:
@@ -197,7 +210,7 @@ def write_volume(path: Path, volume: Volume, note: str = "") -> None:
         nifti.header.set_xyzt_units("mm")
     else:
         header = nibabel.Nifti1Header(geometry.nifti_header)
-        # ITK drops a last axis of length one; the mask keeps its source's shape.
+        # The mask keeps a last axis of length one if its source had it.
         shape = header.get_data_shape()
         voxels = voxels.reshape(shape) if math.prod(shape) == voxels.size else voxels
         nifti = nibabel.Nifti1Image(voxels, None, header, dtype=voxels.dtype)
@@ -207,6 +220,9 @@ def write_volume(path: Path, volume: Volume, note: str = "") -> None:
 
 def volume_note(path: Path) -> str:
     with suppress(UserError), reading(path):
+        if split_ending(path)[1] in NIFTI_ENDINGS:
+            nifti: Any = nibabel.load(path)
+            return str(nifti.header["descrip"].item().decode(errors="replace"))
         return str(read_header(path).GetMetaData("descrip"))
     return ""
 

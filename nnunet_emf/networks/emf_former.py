@@ -10,10 +10,16 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from nnunet_emf.networks.ablations import (
+    ParallelVectorAttention,
+    ReducedAttention,
+    SerialAdditiveAttention,
+    ShuffleUnit,
+)
 from nnunet_emf.networks.attention import SerialVectorAttention
 from nnunet_emf.networks.base import SegmentationNetwork, grid_at
 from nnunet_emf.networks.emf_heads import SegFormerHead, TopDownDecoder
-from nnunet_emf.networks.layers import ChannelLayerNorm, Conv, ConvNorm, dense
+from nnunet_emf.networks.layers import ChannelLayerNorm, Conv, ConvNorm, dense, entry_conv
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class EMFConfig:
     norm: Literal["layer", "batch"] = "layer"
     decoder: Literal["segformer", "top-down"] = "segformer"
     head_width: int = 768
+    merge: Literal["dsp", "shuffle", "overlapping"] = "dsp"
+    attention: Literal["serial-vector", "vector", "serial-additive", "reduced"] = "serial-vector"
 
     @property
     def total_stride(self) -> int:
@@ -79,31 +87,46 @@ def _norm(width: int, config: EMFConfig) -> nn.Module:
 
 def _merge(inputs: int, width: int, stride: int, config: EMFConfig) -> nn.Sequential:
     """A separable convolution changes resolution and width; DSPConv follows."""
-    shrink = Conv(inputs, inputs, 2 * stride - 1 if stride > 1 else 3, stride, groups=inputs, bias=False)
-    return nn.Sequential(shrink, ConvNorm(Conv(inputs, width, bias=False)), DSPConv(width), _norm(width, config))
+    if config.merge == "overlapping":
+        return nn.Sequential(entry_conv(inputs, width, stride, bias=True), _norm(width, config))
+    if stride == 4:
+        return nn.Sequential(dense(inputs, width // 2, stride=2), _merge(width // 2, width, 2, config))
+    shrink, widen = Conv(inputs, inputs, 3, stride, inputs, bias=False), ConvNorm(Conv(inputs, width, bias=False))
+    return nn.Sequential(
+        shrink, widen, (DSPConv if config.merge == "dsp" else ShuffleUnit)(width), _norm(width, config)
+    )
+
+
+def _attention(width: int, heads: int, stride: int, patch_size: Sequence[int], config: EMFConfig) -> nn.Module:
+    if config.attention == "reduced":
+        return ReducedAttention(width, heads, config.total_stride // stride)
+    if config.attention == "serial-additive":
+        return SerialAdditiveAttention(width, heads)
+    kind = SerialVectorAttention if config.attention == "serial-vector" else ParallelVectorAttention
+    return kind(width, heads, grid_at(patch_size, stride, config.total_stride))
 
 
 class EMFformer(SegmentationNetwork):
     """`patch_size` sets the number of token weights. `config` takes the fields of EMFConfig."""
 
     def __init__(
-        self, input_channels: int, num_classes: int, patch_size: Sequence[int], deep_supervision: bool = False, **config: Any
+        self,
+        input_channels: int,
+        num_classes: int,
+        patch_size: Sequence[int],
+        deep_supervision: bool = False,
+        **config: Any,
     ):
         c = EMFConfig(**config)
         levels, inputs = nn.ModuleList(), input_channels
         for width in c.stem_widths:
-            stride = 2 if levels else c.first_stride
-            entry = dense(inputs, width, max(3, 2 * stride - 1), stride)
+            entry = ConvNorm(entry_conv(inputs, width, 2 if levels else c.first_stride))
             levels.append(nn.Sequential(entry, dense(width, width)) if levels else entry)
             inputs = width
         for width, depth, heads in zip(c.widths, c.depths, c.heads, strict=True):
-            grid = grid_at(patch_size, c.first_stride * 2 ** len(levels), c.total_stride)
-            if levels or c.first_stride < 4:
-                entry = _merge(inputs, width, 2 if levels else c.first_stride, c)
-            else:
-                entry = nn.Sequential(dense(inputs, width // 2, stride=2), _merge(width // 2, width, 2, c))
-            blocks = (Block(SerialVectorAttention(width, heads, grid), width, c) for _ in range(depth))
-            levels.append(nn.Sequential(entry, *blocks, _norm(width, c)))
+            merge, stride = _merge(inputs, width, 2 if levels else c.first_stride, c), c.first_stride * 2 ** len(levels)
+            blocks = (Block(_attention(width, heads, stride, patch_size, c), width, c) for _ in range(depth))
+            levels.append(nn.Sequential(merge, *blocks, _norm(width, c)))
             inputs = width
         widths = (*c.stem_widths, *c.widths)
         decoder = (

@@ -45,7 +45,8 @@ class TopDownDecoder(Decoder):
     def __init__(self, widths: Sequence[int], classes: int, first_stride: int):
         super().__init__()
         self.narrow = nn.ModuleList(
-            ConvNorm(Conv(coarse, fine, bias=False), relu=False) for fine, coarse in zip(widths, widths[1:], strict=False)
+            ConvNorm(Conv(coarse, fine, bias=False), relu=False)
+            for fine, coarse in zip(widths, widths[1:], strict=False)
         )
         # On few channels a dense 3x3 takes no longer than a separable one, which is bound by memory.
         self.refine = nn.ModuleList((dense if w <= _DENSE_UP_TO else separable)(w, w) for w in widths[:-1])

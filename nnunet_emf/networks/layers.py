@@ -84,6 +84,11 @@ def dense(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> ConvNo
     return ConvNorm(Conv(inputs, outputs, kernel, stride, bias=False))
 
 
+def entry_conv(inputs: int, outputs: int, stride: int, bias: bool = False) -> Conv:
+    """A convolution whose windows overlap at any stride."""
+    return Conv(inputs, outputs, max(3, 2 * stride - 1), stride, bias=bias)
+
+
 def separable(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     """Depthwise convolution, 1x1 convolution, batch norm, ReLU."""
     return nn.Sequential(Conv(inputs, inputs, kernel, stride, inputs, bias=False), ConvNorm(Conv(inputs, outputs)))

@@ -22,12 +22,16 @@ class PPANConfig:
     first_stride: int = 1
     """The stride of the finest features: 1, 2 or 4. Each further level halves the resolution."""
     identity_layers: int = 3
+    top_kernels: tuple[int, ...] = (3,)
+    """The first aligned Xception block has a path for each."""
     bottom_kernels: tuple[int, ...] = (2, 3, 4, 5)
     """The paths of the multi-path block. With none, an identity Xception block takes its place."""
     bottom_width: int = 1024
     coarse_layers: int = 1
     """Separable layers before each coarse prediction."""
     final_layers: int = 2
+    feature_steps: int = 0
+    """How many of the coarsest levels pass up their features, not their prediction."""
     dense_input: bool = False
     """A dense first convolution. A separable one gives a grey image a single spatial filter."""
     hint_channels: int = 0
@@ -48,15 +52,18 @@ def identity_xception(*widths: int) -> nn.Sequential:
 
 
 class AlignedXception(nn.Module):
-    """Three separable layers, the last with stride 2, beside a strided 1x1 shortcut."""
+    """Three separable layers, the last with stride 2, beside a strided 1x1 shortcut. Several paths add up."""
 
-    def __init__(self, inputs: int, middle: int, outputs: int):
+    def __init__(self, inputs: int, middle: int, outputs: int, kernels: Sequence[int] = (3,)):
         super().__init__()
-        self.body = nn.Sequential(*identity_xception(inputs, middle, outputs), separable(outputs, outputs, stride=2))
+        layers = ((inputs, middle, 1), (middle, outputs, 1), (outputs, outputs, 2))
+        self.paths = nn.ModuleList(
+            nn.Sequential(*(separable(i, o, k, stride) for i, o, stride in layers)) for k in kernels
+        )
         self.shortcut = Conv(inputs, outputs, stride=2)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.body(x) + self.shortcut(x)
+        return sum((path(x) for path in self.paths), self.shortcut(x))
 
 
 class MultiPath(nn.Module):
@@ -73,14 +80,17 @@ class MultiPath(nn.Module):
 class PyramidStep(nn.Module):
     """A coarse level's prediction, and its enlargement to `guide_width` channels for the next level."""
 
-    def __init__(self, inputs: int, classes: int, hints: int, guide_width: int):
+    def __init__(self, inputs: int, classes: int, hints: int, guide_width: int, passes_features: bool):
         super().__init__()
         self.classifier = Classifier(inputs, classes)
         self.hints = Conv(inputs, hints) if hints else None
-        self.up = nn.ConvTranspose2d(classes + hints, guide_width, 4, 2, 1)
+        self.passes_features = passes_features
+        self.up = nn.ConvTranspose2d(inputs if passes_features else classes + hints, guide_width, 4, 2, 1)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.classifier(x)
+        if self.passes_features:
+            return logits, self.up(x)
         passed = logits if self.hints is None else torch.cat([logits, self.hints(x)], 1)
         return logits, self.up(torch.tanh(passed).contiguous(memory_format=torch.channels_last))
 
@@ -96,8 +106,10 @@ class PyramidDecoder(Decoder):
             for level, width in enumerate(widths)
         )
         steps = [
-            PyramidStep(width, classes, config.hint_channels, guide)
-            for width, guide in zip(widths[1:], config.widths, strict=False)
+            PyramidStep(
+                widths[n], classes, config.hint_channels, config.widths[n - 1], len(widths) - n <= config.feature_steps
+            )
+            for n in range(1, len(widths))
         ]
         self.seg_layers = nn.ModuleList([Classifier(widths[0], classes, config.first_stride), *steps])
 
@@ -114,7 +126,12 @@ class PPAN(SegmentationNetwork):
     """Takes any patch size. `config` takes the fields of PPANConfig."""
 
     def __init__(
-        self, input_channels: int, num_classes: int, patch_size: Sequence[int], deep_supervision: bool = False, **config: Any
+        self,
+        input_channels: int,
+        num_classes: int,
+        patch_size: Sequence[int],
+        deep_supervision: bool = False,
+        **config: Any,
     ):
         c = PPANConfig(**config)
         entry = dense if c.dense_input else input_block
@@ -126,6 +143,7 @@ class PPAN(SegmentationNetwork):
                 block = MultiPath(width, c.bottom_width, c.bottom_kernels)
             else:
                 block = identity_xception(width, width, width, c.bottom_width)
-            levels.append(nn.Sequential(AlignedXception(inputs, inputs if level == 1 else width, width), block))
+            middle, kernels = (inputs, c.top_kernels) if level == 1 else (width, (3,))
+            levels.append(nn.Sequential(AlignedXception(inputs, middle, width, kernels), block))
         super().__init__(levels, PyramidDecoder(c, num_classes), c.total_stride, deep_supervision)
         self.config = c

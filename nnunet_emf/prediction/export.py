@@ -28,8 +28,14 @@ def _trace(ensemble: nn.Module, patches: torch.Tensor) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
-            ensemble, (patches,), input_names=[PATCHES], output_names=[LOGITS], opset_version=_OPSET,
-            dynamic_shapes=({0: torch.export.Dim("batch")},), dynamo=True, verbose=False,
+            ensemble,
+            (patches,),
+            input_names=[PATCHES],
+            output_names=[LOGITS],
+            opset_version=_OPSET,
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+            verbose=False,
         )
     assert program is not None
     model: onnx.ModelProto = program.model_proto
@@ -48,7 +54,11 @@ def _save(model: onnx.ModelProto, spec: ModelSpec, path: Path) -> None:
 
 
 def export_model(
-    folder: Path, output: Path, folds: Sequence[str] | None = None, mirror: bool = True, overwrite: bool = False,
+    folder: Path,
+    output: Path,
+    folds: Sequence[str] | None = None,
+    mirror: bool = True,
+    overwrite: bool = False,
     calibration: Path | None = None,
 ) -> str:
     """Returns a summary for the user. With `calibration`, a folder of typical images, the export is int8."""

@@ -43,7 +43,9 @@ def _image_jobs(files: list[Path], target: Path, spec: ModelSpec) -> list[Job]:
     for (name, ending), members in scans.items():
         numbers = [number for number, _ in members]
         are_channels = numbers == [0] or (numbers == list(range(spec.channels)) and not spec.takes_colour)
-        groups = {name: [file for _, file in members]} if are_channels else {split_ending(f)[0]: [f] for _, f in members}
+        groups = (
+            {name: [file for _, file in members]} if are_channels else {split_ending(f)[0]: [f] for _, f in members}
+        )
         jobs += [Job(group, target / (stem + _mask_ending(ending))) for stem, group in groups.items()]
     return jobs
 
@@ -72,7 +74,9 @@ def find_jobs(source: Path, output: Path, spec: ModelSpec) -> list[Job]:
             by_folder[file.parent].append(file)
         for folder, members in by_folder.items():
             target = output / folder.relative_to(source)
-            images = {f for f in members if split_ending(f)[1] in (*VOLUME_ENDINGS, *PHOTO_ENDINGS, *UNREADABLE_ENDINGS)}
+            images = {
+                f for f in members if split_ending(f)[1] in (*VOLUME_ENDINGS, *PHOTO_ENDINGS, *UNREADABLE_ENDINGS)
+            }
             jobs += _image_jobs(sorted(images), target, spec)
             if slices := [f for f in members if f not in images and (f.suffix.lower() == ".dcm" or is_dicom(f))]:
                 jobs += _dicom_jobs(slices, output if folder == source else target.parent, folder.name)

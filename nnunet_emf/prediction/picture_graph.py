@@ -12,7 +12,12 @@ from nnunet_emf.prediction.tiles import mirror_flips
 def fits_one_patch(spec: ModelSpec) -> bool:
     """Whether every photograph, at any size and shape, is one pass of the network."""
     plain = all(each == {"scheme": "z-score", "nonzero_only": False} for each in spec.normalizers)
-    return spec.framed and spec.takes_colour and plain and round(1 / spec.spacing[0]) <= min(spec.patch_size)
+    return (
+        spec.scaling == "long side"
+        and spec.takes_colour
+        and plain
+        and round(1 / spec.spacing[0]) <= min(spec.patch_size)
+    )
 
 
 def _ints(*values: int) -> str:

@@ -75,6 +75,11 @@ class Predictor:
         mirror_axes = self.spec.mirror_axes if mirror else ()
         self.tiler = Tiler(self._backend, self.spec.patch_size, self.spec.slice_offsets, mirror_axes)
 
+    @property
+    def networks(self) -> list[Any]:
+        """The folds' torch modules; none for an export."""
+        return [] if isinstance(self._backend, OnnxBackend) else list(self._backend.ensemble.networks)
+
     def predict(self, image: Any, spacing: Sequence[float] | None = None, probabilities: bool = False) -> Segmentation:
         """Segments a path, a path for each channel, a DICOM folder, a SimpleITK image or an array.
 
@@ -127,7 +132,9 @@ class Predictor:
         if not is_cine and len(volume.voxels) != spec.channels:
             raise UserError(f"{name}: has {len(volume.voxels)} channels, and the model takes {spec.channels}")
         scans = volume.voxels[:, None] if is_cine else volume.voxels[None]
-        labels = np.zeros((len(scans), *scans.shape[2:]), np.min_scalar_type(max(spec.regions_class_order or [spec.outputs])))
+        labels = np.zeros(
+            (len(scans), *scans.shape[2:]), np.min_scalar_type(max(spec.regions_class_order or [spec.outputs]))
+        )
         shares = np.zeros((spec.outputs, *labels.shape), np.float32) if probabilities else None
         if shares is not None and not spec.regions_class_order:
             shares[0] = 1
@@ -157,7 +164,7 @@ class Predictor:
     ) -> None:
         box = steps.nonzero_box(voxels)
         cropped = voxels[:, *box]
-        shape = planned_shape(cropped.shape, pixel_spacing(spacing, voxels.shape, self.spec.framed), self.spec.spacing)
+        shape = planned_shape(cropped.shape, pixel_spacing(spacing, voxels.shape, self.spec.scaling), self.spec.spacing)
         if cropped.shape[1] * shape[0] * shape[1] > MAX_PLANNED_VOXELS or max(shape) < 4:
             raise UserError(f"{name}: its spacing {spacing} gives slices of {shape} at the model's scale; is it in mm?")
         for z, logits in enumerate(self.tiler.logits(steps.prepare(cropped, shape, self.spec))):

@@ -24,7 +24,9 @@ def _sample_patches(float_model: Path, files: list[Path]) -> list[np.ndarray]:
     kept: list[tuple[float, np.ndarray]] = []
 
     def record(patches: np.ndarray) -> np.ndarray:
-        kept[:] = sorted([*kept, *((rng.random(), patch) for patch in patches)], key=lambda each: each[0])[:_PATCHES_A_SCAN]
+        kept[:] = sorted([*kept, *((rng.random(), patch) for patch in patches)], key=lambda each: each[0])[
+            :_PATCHES_A_SCAN
+        ]
         return np.zeros((len(patches), predictor.spec.outputs, *patches.shape[2:]), np.float32)
 
     predictor.tiler.network = record
@@ -50,8 +52,13 @@ def quantise(float_model: Path, images: Path) -> tuple[onnx.ModelProto, str]:
         try:
             # Seven-bit weights cannot overflow the multiply-add of processors without VNNI.
             quantization.quantize_static(
-                onnx.load(float_model), small, reader, op_types_to_quantize=["Conv"], per_channel=True,
-                reduce_range=True, activation_type=quantization.QuantType.QUInt8,
+                onnx.load(float_model),
+                small,
+                reader,
+                op_types_to_quantize=["Conv"],
+                per_channel=True,
+                reduce_range=True,
+                activation_type=quantization.QuantType.QUInt8,
             )
         finally:
             logging.disable(logging.NOTSET)

@@ -7,17 +7,17 @@ from typing import Any
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.images.photos import PHOTO_ENDINGS
-from nnunet_emf.layout import Layout
+from nnunet_emf.layout import Layout, Scaling
 
 FORMAT = 1
 METADATA_KEY = "nnunet_emf"
 
 _READERS = ("EMFImageIO", "SimpleITKIO", "NibabelIO", "NaturalImage2DIO")
+_FIXED = {"NoNormalization": (0, 1), "RGBTo01Normalization": (0, 255), "EMFSignedByteNormalization": (127.5, 127.5)}
 _SCHEMES = {
     "ZScoreNormalization": "z-score",
     "CTNormalization": "fixed",
-    "NoNormalization": "fixed",
-    "RGBTo01Normalization": "fixed",
+    **dict.fromkeys(_FIXED, "fixed"),
     "RescaleTo01Normalization": "min-max",
 }
 
@@ -45,7 +45,7 @@ def _normalizer(name: str, use_mask: bool, statistics: dict[str, float]) -> dict
         clip = [statistics["percentile_00_5"], statistics["percentile_99_5"]]
         normalizer |= {"clip": clip, "shift": statistics["mean"], "scale": statistics["std"]}
     elif normalizer["scheme"] == "fixed":
-        normalizer |= {"shift": 0, "scale": 255 if name == "RGBTo01Normalization" else 1}
+        normalizer |= dict(zip(("shift", "scale"), _FIXED[name], strict=True))
     return normalizer
 
 
@@ -60,7 +60,7 @@ class ModelSpec:
     transpose: list[int]
     slice_offsets: list[int]
     mirror_axes: list[int]
-    framed: bool
+    scaling: Scaling
     takes_pictures: bool
     reorients: bool
     """Whether the model saw volumes in the plugin's axis order, rather than as they were stored."""
@@ -73,7 +73,9 @@ class ModelSpec:
         cls, plans: dict[str, Any], configuration: dict[str, Any], dataset: dict[str, Any], **known: Any
     ) -> "ModelSpec":
         if len(configuration["patch_size"]) != 2:
-            raise UserError("This is a 3D model. Use nnUNetv2_predict, or make a fast 2D one with `nnunet-emf distill`.")
+            raise UserError(
+                "This is a 3D model. Use nnUNetv2_predict, or make a fast 2D one with `nnunet-emf distill`."
+            )
         parts = (plans["image_reader_writer"], configuration["preprocessor_name"])
         if parts[0] not in _READERS or parts[1] not in ("EMFPreprocessor", "DefaultPreprocessor"):
             raise UserError(f"A model that uses {' with '.join(parts)} runs only under nnUNetv2_predict.")
@@ -87,7 +89,7 @@ class ModelSpec:
             spacing=configuration["spacing"],
             transpose=plans["transpose_forward"],
             slice_offsets=list(layout.slice_offsets),
-            framed=layout.framed,
+            scaling=layout.scaling,
             takes_pictures=dataset["file_ending"].lower() in PHOTO_ENDINGS,
             reorients=parts[0] == "EMFImageIO",
             **known,

@@ -16,7 +16,9 @@ def nonzero_box(voxels: np.ndarray) -> tuple[slice, ...]:
     box = []
     for axis in (1, 2, 3):
         planes = np.moveaxis(voxels, axis, 0)
-        start, from_end = (next(i for i, plane in enumerate(ordered) if plane.any()) for ordered in (planes, planes[::-1]))
+        start, from_end = (
+            next(i for i, plane in enumerate(ordered) if plane.any()) for ordered in (planes, planes[::-1])
+        )
         box.append(slice(start, len(planes) - from_end))
     return tuple(box)
 
@@ -42,9 +44,11 @@ def _shift_and_scale(channel: np.ndarray, normalizer: dict[str, Any], mask: np.n
 
 def prepare(voxels: np.ndarray, shape: tuple[int, int], spec: ModelSpec) -> np.ndarray:
     """Normalises a cropped (channels, z, y, x) image and resizes its slices to `shape`."""
-    if spec.framed and voxels.dtype == np.uint8 and len(voxels) == 3:
+    if spec.scaling != "spacing" and voxels.dtype == np.uint8 and len(voxels) == 3:
         # Shrinking first spares a photograph its megapixels in floating point.
-        picture = Image.fromarray(np.moveaxis(voxels[:, 0], 0, -1)).resize(shape[::-1], FILTERS["cubic"], reducing_gap=3)
+        picture = Image.fromarray(np.moveaxis(voxels[:, 0], 0, -1)).resize(
+            shape[::-1], FILTERS["cubic"], reducing_gap=3
+        )
         voxels = np.moveaxis(np.asarray(picture), -1, 0)[:, None]
     nonzero = _nonzero_mask(voxels) if any(each["nonzero_only"] for each in spec.normalizers) else None
     prepared = np.empty((*voxels.shape[:2], *shape), np.float32)
@@ -69,7 +73,9 @@ def paint_labels(scores: np.ndarray, spec: ModelSpec, labels: np.ndarray) -> Non
     """Writes into `labels`, which holds zeros."""
     best: Any = 0
     for index, score in enumerate(scores):
-        np.copyto(labels, spec.regions_class_order[index] if spec.regions_class_order else index + 1, where=score > best)
+        np.copyto(
+            labels, spec.regions_class_order[index] if spec.regions_class_order else index + 1, where=score > best
+        )
         if not spec.regions_class_order and index + 1 < len(scores):
             best = np.maximum(best, score)
 

@@ -84,7 +84,9 @@ class Tiler:
         """From a normalised (channels, z, y, x) volume, each slice's (classes, y, x) logits."""
         shape = volume.shape[2:]
         padded = [max(side, patch) for side, patch in zip(shape, self._patch, strict=True)]
-        inside = [slice((full - side) // 2, (full - side) // 2 + side) for full, side in zip(padded, shape, strict=True)]
+        inside = [
+            slice((full - side) // 2, (full - side) // 2 + side) for full, side in zip(padded, shape, strict=True)
+        ]
         spans = [[slice(s, s + p) for s in tile_starts(full, p)] for full, p in zip(padded, self._patch, strict=True)]
         windows = list(product(*spans))
         coverage = np.zeros(padded, np.float32)

@@ -38,7 +38,9 @@ def clinical_measures(study: Study, model: Model) -> dict[str, dict[str, np.ndar
         rows = {c.pair.name: {f"{name} volume (mL)": _millilitres(c, name) for name in c.scores} for c in cases}
         values = [value for each in study.classes.values.values() for value in each]
         if len(values) == len(set(values)) and len(study.classes.values) > 1:
-            rows = {name: {"Total volume (mL)": np.sum(list(row.values()), axis=0), **row} for name, row in rows.items()}
+            rows = {
+                name: {"Total volume (mL)": np.sum(list(row.values()), axis=0), **row} for name, row in rows.items()
+            }
     measures: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for subject, row in rows.items():
         for measure, pair in row.items():

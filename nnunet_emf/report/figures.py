@@ -87,4 +87,6 @@ def examples(model: Model) -> list[dict[str, Any]]:
     """The best, median and worst case by mean Dice."""
     ranked = sorted((case for case in model.cases if not math.isnan(case.mean("dice"))), key=lambda c: c.mean("dice"))
     picks = {"Best": ranked[-1], "Median": ranked[len(ranked) // 2], "Worst": ranked[0]} if ranked else {}
-    return [{"rank": rank, "case": c.pair.name, "dice": c.mean("dice"), "url": _overlays(c)} for rank, c in picks.items()]
+    return [
+        {"rank": rank, "case": c.pair.name, "dice": c.mean("dice"), "url": _overlays(c)} for rank, c in picks.items()
+    ]

@@ -119,7 +119,9 @@ def study_folders(predictions: Path, labels: Path, dataset: str | None, toleranc
     if raw:
         classes = Classes.of(read_json(raw / "dataset.json")["labels"])
     else:
-        values = {int(v) for pair in pairs for each in read_labels(pair.truth, pair.prediction)[:2] for v in np.unique(each)}
+        values = {
+            int(v) for pair in pairs for each in read_labels(pair.truth, pair.prediction)[:2] for v in np.unique(each)
+        }
         classes = Classes.of({f"label {value}": value for value in sorted(values)})
     model = Model(predictions.resolve().name, score_cases(pairs, classes, tolerance))
     title = f"{dataset or model.name}: {len(found)} of {len(wanted)} labelled cases"

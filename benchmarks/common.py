@@ -1,0 +1,130 @@
+"""What the benchmarks share: the data sets, a working folder, and timing whole processes."""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nnunet_emf import folders
+from nnunet_emf.files import read_json
+
+SCRIPTS = Path(sys.executable).parent
+
+
+@dataclass(frozen=True)
+class DataSet:
+    kind: str
+    download: str
+    name: str
+
+    @property
+    def id(self) -> int:
+        return folders.dataset_id(self.name)
+
+    def folder(self, variable: str) -> Path:
+        return folders.folder(variable) / self.name
+
+    def prepare(self, data: Path) -> None:
+        if not self.folder(folders.RAW).exists():
+            run("nnunet-emf", "convert", self.kind, data / self.download)
+        if not (self.folder(folders.PREPROCESSED) / "gt_segmentations").exists():
+            run("nnUNetv2_plan_and_preprocess", "-d", self.id, "-c", "2d", "-np", 2, "-npfp", 2)
+
+    def held_out(self, target: Path, fold: int, count: int | None = None) -> Path:
+        """A folder of links to a fold's validation images, or to `count` of them, spread over its patients."""
+        raw = self.folder(folders.RAW)
+        names = read_json(raw / "splits_final.json")[fold]["val"]
+        target.mkdir(parents=True, exist_ok=True)
+        for name in names[:: len(names) // count][:count] if count else names:
+            for file in raw.glob(f"imagesTr/{name}_0000.*"):
+                with suppress(FileExistsError):
+                    (target / file.name).symlink_to(file)
+        return target
+
+
+SETS = {
+    each.kind: each
+    for each in (
+        DataSet("hippocampus", "Task04_Hippocampus", "Dataset004_Hippocampus"),
+        DataSet("acdc", "acdc", "Dataset027_ACDC"),
+        DataSet("tongue", "tongue", "Dataset501_Tongue"),
+    )
+}
+
+
+def make_parser(about: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("data", type=Path, help="holds acdc/, Task04_Hippocampus/ and tongue/")
+    parser.add_argument("work", type=Path, help="a working folder; the benchmarks reuse each other's models")
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
+    return parser
+
+
+def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    options = parser.parse_args()
+    options.work = options.work.absolute()
+    options.work.mkdir(parents=True, exist_ok=True)
+    os.environ.update({variable: str(options.work / variable) for variable in folders.VARIABLES})
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", nnUNet_extTrainer=str(Path(__file__).with_name("peers")))
+    return options
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    megabytes: float
+
+
+def _kilobytes(pid: int, file: str, field: str) -> int:
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/{file}").read_text().split(field)[1].split()[0])
+    return 0
+
+
+def _tree_kilobytes(pid: int) -> int:
+    """Proportional set size, so that libraries shared by workers count once."""
+    with suppress(OSError):
+        own = _kilobytes(pid, "smaps_rollup", "Pss:")
+        children = [
+            child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()
+        ]
+        return own + sum(_tree_kilobytes(int(child)) for child in children)
+    return 0
+
+
+def run(command: str, *arguments: object, **environment: object) -> Usage:
+    """Runs an installed command to its end (Linux). Its output goes to last.log in the working folder."""
+    log = folders.folder(folders.RESULTS).with_name("last.log")
+    variables = os.environ | {name: str(value) for name, value in environment.items()}
+    with log.open("w") as file:
+        start = sampled = time.perf_counter()
+        process = subprocess.Popen([SCRIPTS / command, *map(str, arguments)], stdout=file, stderr=file, env=variables)
+        peak = 0
+        while process.poll() is None:
+            peak = max(peak, _kilobytes(process.pid, "status", "VmHWM:"))
+            time.sleep(0.01)
+            if time.perf_counter() - sampled > 2:
+                peak, sampled = max(peak, _tree_kilobytes(process.pid)), time.perf_counter()
+    if process.returncode:
+        sys.exit(f"{command} failed:\n{log.read_text()[-3000:]}")
+    return Usage(time.perf_counter() - start, peak / 1024)
+
+
+def stock_predict(model: Path, source: Path, output: Path, *options: object) -> Usage:
+    trainer, plans, configuration = model.name.split("__")
+    names = ("-d", model.parent.name, "-c", configuration, "-tr", trainer, "-p", plans)
+    return run("nnUNetv2_predict", "-i", source, "-o", output, *names, "-device", "cpu", *options)
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))

@@ -1,0 +1,80 @@
+"""The U-Nets that the accuracy benchmark trains beside the plugin's networks. nnUNet_extTrainer finds them."""
+
+import os
+import time
+from typing import Any
+
+import torch
+from dynamic_network_architectures.architectures.unet import PlainConvUNet
+from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+from torch import nn
+
+from nnunet_emf.machine import keep_freed_memory
+from nnunet_emf.names import MINUTES_VARIABLE
+from nnunet_emf.trainers.trainers import EMFformerTrainer
+
+
+class TimedUNetTrainer(nnUNetTrainer):
+    """The stock recipe, with its schedule fitted to the same time. It gets the same memory tuning, and no plots."""
+
+    def initialize(self) -> None:
+        keep_freed_memory()
+        super().initialize()
+        self.network.to(memory_format=torch.channels_last)
+
+    def run_training(self) -> None:
+        start, seconds = time.monotonic(), 60 * float(os.environ[MINUTES_VARIABLE])
+        self.on_train_start()
+        self.network.train()
+        while (progress := (time.monotonic() - start) / seconds) < 1:
+            self.optimizer.param_groups[0]["lr"] = self.initial_lr * (1 - progress) ** 0.9
+            self.train_step(next(self.dataloader_train))
+        self.on_train_end()
+
+    def perform_actual_validation(self, save_probabilities: bool = False) -> None:
+        """The benchmark predicts the held-out cases itself."""
+
+
+class AdamWUNetTrainer(TimedUNetTrainer):
+    def configure_optimizers(self) -> tuple[torch.optim.Optimizer, None]:
+        self.initial_lr = 2e-3
+        return torch.optim.AdamW(self.network.parameters(), self.initial_lr, fused=True), None
+
+
+class _UNet(PlainConvUNet):
+    def start_at_priors(self, logits: torch.Tensor) -> None:
+        for layer in self.decoder.seg_layers:
+            layer.bias.data.copy_(logits)
+
+
+class RecipeUNetTrainer(EMFformerTrainer):
+    """A narrowed U-Net with the plugin's resolution, context, batches and optimiser."""
+
+    @staticmethod
+    def build_network_architecture(
+        plans_manager: Any,
+        configuration_manager: Any,
+        num_input_channels: int,
+        num_output_channels: int,
+        enable_deep_supervision: bool = True,
+    ) -> nn.Module:
+        keep_freed_memory()
+        ours = configuration_manager.network_arch_init_kwargs
+        stages = len(ours["stem_widths"]) + len(ours["widths"]) + ours["first_stride"] // 2
+        widths = [min(16 // ours["first_stride"] * 2**stage, 128) for stage in range(stages)]
+        channels = num_input_channels * len(configuration_manager.configuration["emf"]["slice_offsets"])
+        network = _UNet(
+            channels,
+            stages,
+            widths,
+            nn.Conv2d,
+            3,
+            [1] + [2] * (stages - 1),
+            2,
+            num_output_channels,
+            2,
+            norm_op=nn.BatchNorm2d,
+            nonlin=nn.ReLU,
+            deep_supervision=enable_deep_supervision,
+        )
+        return network.to(memory_format=torch.channels_last)

@@ -1,0 +1,173 @@
+"""Generated files and command runners that the tests share."""
+
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import time
+import uuid
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import nibabel
+import numpy as np
+from PIL import Image
+
+from nnunet_emf.cli import main
+from nnunet_emf.folders import VARIABLES
+
+SCRIPTS = Path(sys.executable).parent
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["nnunetv2.run.run_training", "nnunet_emf.trainers.trainers", "pytest"])
+
+
+def cli(*arguments):
+    """nnunet-emf in this process. A failure raises SystemExit with the message."""
+    main([str(argument) for argument in arguments])
+
+
+def _enter(folder, log, command, arguments, environment, prepare):
+    with log.open("w") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+    os.chdir(folder)
+    os.environ.update(environment)
+    sys.argv = [command, *map(str, arguments)]
+    multiprocessing.set_start_method("fork", force=True)  # the default of a Python of its own
+    if prepare:
+        prepare()
+    next(iter(entry_points(group="console_scripts", name=command))).load()()
+
+
+class Command:
+    """A command's real entry point in its own process, forked from one that has spent the seconds on imports."""
+
+    def __init__(self, folder, *details):
+        self.log = folder / f"{uuid.uuid4().hex}.log"
+        self.log.touch()
+        self.process = FORKS.Process(target=_enter, args=(folder, self.log, *details))
+        self.process.start()
+
+    def signal(self, number):
+        os.kill(self.process.pid, number)
+
+    def wait_for(self, text):
+        wait_for(lambda: text in self.log.read_text() or not self.process.is_alive())
+        assert text in self.log.read_text()
+
+    def finish(self, status=0):
+        self.process.join()
+        assert self.process.exitcode == status, self.log.read_text()
+        return self.log.read_text()
+
+
+class Home:
+    """A set of nnU-Net's three folders, and the installed commands run against them."""
+
+    def __init__(self, root, **overrides):
+        self.root = root
+        self.folders = {variable: str(root / variable) for variable in VARIABLES} | overrides
+        self.raw, self.preprocessed, self.results = (Path(self.folders[variable]) for variable in VARIABLES)
+
+    def with_results(self, folder):
+        return Home(self.root, nnUNet_results=str(folder))
+
+    def run_installed(self, command, *arguments, status=0, **environment):
+        """The installed script in a Python of its own."""
+        done = subprocess.run(
+            [SCRIPTS / command, *map(str, arguments)],
+            env=os.environ | self._environment(environment),
+            cwd=self.root,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert done.returncode == status, done.stdout
+        return done.stdout
+
+    def _environment(self, changes):
+        return self.folders | {name: str(value) for name, value in changes.items()}
+
+    def start(self, command, *arguments, prepare=None, **environment):
+        return Command(self.root, command, arguments, self._environment(environment), prepare)
+
+    def run(self, *arguments, status=0, **options):
+        return self.start(*arguments, **options).finish(status)
+
+    def start_training(self, dataset, fold, trainer, *options, minutes=0.02, **rest):
+        arguments = (dataset, "2d", fold, "-tr", trainer, "-device", "cpu", *options)
+        return self.start("nnUNetv2_train", *arguments, nnUNet_emf_minutes=minutes, **rest)
+
+    def train(self, *arguments, status=0, **options):
+        return self.start_training(*arguments, **options).finish(status)
+
+    def predict(self, model, source, output, *options, status=0):
+        """nnUNetv2_predict with fold 0 of a model's folder, in one process."""
+        trainer, plans, _ = model.name.split("__")
+        arguments = ("-d", model.parent.name, "-c", "2d", "-tr", trainer, "-p", plans, "-f", 0, "-device", "cpu")
+        return self.run(
+            "nnUNetv2_predict", "-i", source, "-o", output, *arguments, "-npp", 0, "-nps", 0, *options, status=status
+        )
+
+
+def wait_for(condition, seconds=120, pause=0.02):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the awaited state never came"
+        time.sleep(pause)
+
+
+def blob(size=(60, 80), seed=0):
+    """An off-centre ellipse, which no turn or flip maps onto itself."""
+    rng, (y, x) = np.random.default_rng(seed), np.indices(size)
+    centre, radius = rng.uniform(0.33, 0.4, 2) * size, rng.uniform(0.18, 0.26, 2) * size
+    return ((y - centre[0]) / radius[0]) ** 2 + ((x - centre[1]) / radius[1]) ** 2 < 1
+
+
+def photo_of(mask, seed=0):
+    colours = np.where(mask[..., None] > 0, (200, 80, 90), (60, 110, 70))
+    return (colours + np.random.default_rng(seed).integers(-12, 12, colours.shape)).astype(np.uint8)
+
+
+def write_photos(root, count=6, size=(60, 80)):
+    """images/N.png and masks/N.png with 0 and 255. Returns the true labels by name."""
+    for folder in ("images", "masks"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    truths = {str(number): blob(size, number).astype(np.uint8) for number in range(count)}
+    for name, mask in truths.items():
+        Image.fromarray(photo_of(mask, int(name))).save(root / "images" / f"{name}.png")
+        Image.fromarray(mask * 255).save(root / "masks" / f"{name}.png")
+    return truths
+
+
+def pixels(path):
+    with Image.open(path) as picture:
+        return np.array(picture)
+
+
+def voxels(path):
+    return np.asarray(nibabel.load(path).dataobj)
+
+
+def save_nifti(path, array, affine=None, pixdim=None):
+    """With `pixdim`, a header like ACDC's: a unit sform beside the true spacing."""
+    image = nibabel.Nifti1Image(array, np.diag([-1.0, -1, 1, 1]) if affine is None else affine, dtype=array.dtype)
+    if pixdim:
+        image.header["pixdim"][1:4] = pixdim
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.to_filename(path)
+
+
+def load_json(path):
+    return json.loads(path.read_text())
+
+
+def edit_json(path, change):
+    content = load_json(path)
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def snapshot(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}

@@ -1,0 +1,125 @@
+"""The contract that every network keeps, and the papers' sizes."""
+
+import pytest
+import torch
+
+from nnunet_emf import create_network
+from nnunet_emf.networks import PRESETS, EMFConfig
+from nnunet_emf.networks.cost import measure_cost
+
+PATCH = (37, 70)
+
+
+def narrow(name, channels=2, classes=3, patch=PATCH, deep_supervision=False, seed=0):
+    """The preset's own structure at a width that is quick to test."""
+    torch.manual_seed(seed)
+    config = PRESETS[name]
+    if isinstance(config, EMFConfig):
+        changes = {
+            "widths": [4 * max(heads, 2) for heads in config.heads],
+            "depths": [1] * len(config.depths),
+            "head_width": 16,
+        }
+    else:
+        changes = {"widths": [8] * len(config.widths), "bottom_width": 64}
+    return create_network(name, channels, classes, patch, deep_supervision, **changes)
+
+
+def trained(network):
+    """With statistics and weights away from their first values, which would hide a wrong fold."""
+    for parameter in network.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    network.train()(3 * torch.randn(4, 2, *PATCH) + 1)
+    return network.eval()
+
+
+@pytest.mark.parametrize("name", PRESETS)
+class TestContract:
+    @pytest.mark.parametrize(("channels", "patch"), [(1, (37, 70)), (2, (64, 64)), (3, (33, 33)), (4, (96, 40))])
+    def test_shapes_with_and_without_deep_supervision(self, name, channels, patch):
+        network, x = narrow(name, channels, 3, patch, deep_supervision=True).eval(), torch.randn(2, channels, *patch)
+        outputs = network(x)
+        assert outputs[0].shape == (2, 3, *patch)
+        widths = [output.shape[-1] for output in outputs]
+        assert widths == sorted(set(widths), reverse=True)
+        network.decoder.deep_supervision = False
+        torch.testing.assert_close(network(x), outputs[0])
+
+    def test_every_parameter_has_a_gradient(self, name):
+        network = narrow(name, deep_supervision=True).eval()  # in training, a norm cancels the bias before it
+        sum(output.square().mean() for output in network(torch.randn(2, 2, *PATCH))).backward()
+        assert [name for name, p in network.named_parameters() if p.grad is None or not p.grad.any()] == []
+
+    def test_folded_evaluation_follows_each_reload(self, name):
+        x, network = torch.randn(1, 2, *PATCH), narrow(name).eval()
+        for seed in (1, 2):
+            source = trained(narrow(name, deep_supervision=True, seed=seed))
+            with torch.inference_mode():
+                network.load_state_dict(source.state_dict())
+                found = network(x)
+            # Unfolded: every module in training mode, but with the norms' running statistics.
+            for module in source.train().modules():
+                module.training = not isinstance(module, torch.nn.BatchNorm2d)
+            torch.testing.assert_close(found, source(x)[0], atol=1e-4, rtol=1e-4)
+
+    def test_autocast(self, name):
+        network, x = trained(narrow(name)), torch.randn(2, 2, *PATCH)
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+            rough = network(x)
+        with torch.no_grad():
+            exact = network(x)
+        assert (rough.float() - exact).abs().mean() < 0.1 * exact.abs().mean()
+
+    def test_compiles_as_one_graph(self, name):
+        torch.compiler.reset()
+        network, x = narrow(name, deep_supervision=True), torch.randn(2, 2, *PATCH)
+        torch.testing.assert_close(torch.compile(network, fullgraph=True, backend="eager")(x), network(x))
+
+
+def parameters(name, classes):
+    with torch.device("meta"):
+        return sum(parameter.numel() for parameter in create_network(name, 3, classes, (256, 256)).parameters())
+
+
+@pytest.mark.parametrize(
+    ("design", "size"), [(4, 14_405_632), (5, 14_391_296), (6, 15_407_104), (8, 9_744_384), (9, 9_724_928)]
+)
+def test_ppan_designs_have_the_papers_bytes(design, size):
+    assert 4 * parameters(f"ppan-v{design}", 1) == size
+
+
+def test_ppan_designs_with_the_open_top_block_are_close():
+    sizes = {1: 14_527_448, 2: 14_521_816, 3: 35_474_392, 7: 15_528_920}
+    built = {design: 4 * parameters(f"ppan-v{design}", 1) for design in sizes}
+    assert built == pytest.approx(sizes, rel=0.01)
+    assert [built[design] - built[1] for design in (2, 3, 7)] == [sizes[design] - sizes[1] for design in (2, 3, 7)]
+
+
+@pytest.mark.parametrize(
+    ("name", "millions", "tolerance"),
+    [
+        ("emf-segformer", 23.34, 0.002),
+        ("emf-dsp", 21.17, 0.05),
+        ("emf-vaa", 19.94, 0.01),
+        ("emf-vaa-smha", 18.19, 0.01),
+        ("emf-dsp-vaa", 18.75, 0.01),
+        ("emf-shuffle", 17.04, 0.01),
+        ("emf-swift", 17.01, 0.01),
+    ],
+)
+def test_emf_ablations_are_near_table_2(name, millions, tolerance):
+    assert parameters(name, 4) == pytest.approx(millions * 1e6, rel=tolerance)
+
+
+def test_emf_former_is_the_papers_size():
+    assert parameters("emf-paper", 4) == pytest.approx(17.34e6, rel=0.03)
+
+
+def test_cost_counts_multiply_adds():
+    cost = measure_cost(torch.nn.Conv2d(3, 5, 3, padding=1), (3, 10, 20))
+    assert (cost.parameters, cost.operations) == (3 * 5 * 9 + 5, 3 * 5 * 9 * 200)
+
+
+def test_an_unknown_name_lists_the_choices():
+    with pytest.raises(ValueError, match="ppan-v4"):
+        create_network("ppan", 1, 2, (64, 64))
