@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from common import SETS, DataSet, heading, make_parser, parse, row, run, stock_predict
+from common import SETS, DataSet, evaluate, heading, make_parser, parse, row, run, stock_predict
 from matplotlib.figure import Figure
 
 from nnunet_emf import folders
@@ -47,10 +47,7 @@ def measure(dataset: DataSet, name: str, minutes: float, fold: int, work: Path) 
     run("nnUNetv2_train", *arguments, nnUNet_emf_minutes=minutes, nnUNet_n_proc_DA=0)
     images, masks = dataset.held_out(work / f"{dataset.kind}-fold{fold}", fold), work / f"{dataset.kind}-{name}-{fold}"
     seconds = stock_predict(model, images, masks, "-f", fold, "-npp", 0, "-nps", 0).seconds
-    run(
-        "nnunet-emf", "report", dataset.id, "--predictions", masks, "--labels", dataset.folder(folders.RAW) / "labelsTr"
-    )
-    overall = read_json(masks / "report.json")["models"][0]["overall"]
+    overall = evaluate(dataset, masks)
     classes = [round(each["dice"]["mean"], 3) for each in overall["classes"].values()]
     return {"minutes": minutes, "dice": overall["mean"]["dice"]["mean"], "classes": classes, "seconds": seconds}
 

@@ -85,6 +85,10 @@ def _kilobytes(pid: int, file: str, field: str) -> int:
     return 0
 
 
+def peak_megabytes() -> float:
+    return _kilobytes(os.getpid(), "status", "VmHWM:") / 1024
+
+
 def _tree_kilobytes(pid: int) -> int:
     """Proportional set size, so that libraries shared by workers count once."""
     with suppress(OSError):
@@ -118,6 +122,13 @@ def stock_predict(model: Path, source: Path, output: Path, *options: object) -> 
     trainer, plans, configuration = model.name.split("__")
     names = ("-d", model.parent.name, "-c", configuration, "-tr", trainer, "-p", plans)
     return run("nnUNetv2_predict", "-i", source, "-o", output, *names, "-device", "cpu", *options)
+
+
+def evaluate(dataset: DataSet, masks: Path) -> dict:
+    """The report's overall figures for masks of the data set's training cases."""
+    page, labels = folders.folder(folders.RESULTS).with_name("last.html"), dataset.folder(folders.RAW) / "labelsTr"
+    run("nnunet-emf", "report", dataset.id, "--predictions", masks, "--labels", labels, "-o", page)
+    return read_json(page.with_suffix(".json"))["models"][0]["overall"]
 
 
 def row(*cells: object) -> None:

@@ -61,7 +61,7 @@ def find_inverted(names: Sequence[str], looks: Sequence[Look]) -> list[str]:
     clear_borders = np.quantile([look.border for look in ordinary], 0.9) < 0.25
     largest = max(look.area for look in ordinary)
 
-    inverted, doubtful = [], []
+    inverted, doubtful = list[str](), list[str]()
     for name, look in suspects.items():
         likeness = look.contrast @ usual / (usual @ usual) if has_usual_colours else 0
         if likeness < -0.25:

@@ -109,9 +109,9 @@ def infer_classes(masks: Sequence[Contents], object_name: str) -> Classes:
             return Classes(["background", object_name], {value: min(n, 1) for value, n in number_of.items()})
         if max(numbers) > _MAX_CLASS_NUMBER:
             raise _ask_for_labels("the masks mark their object with different values", masks)
-    if WHITE in numbers and len(numbers) > 1 and all(each == {WHITE} for each in objects if WHITE in each):
-        if any(n <= _MAX_CLASS_NUMBER or n >= COLOUR for n in numbers):
-            raise _ask_for_labels("some masks are black and white, while the others hold classes", masks)
+    white_stands_alone = WHITE in numbers and all(each == {WHITE} for each in objects if WHITE in each)
+    if white_stands_alone and any(n <= _MAX_CLASS_NUMBER or n >= COLOUR for n in numbers):
+        raise _ask_for_labels("some masks are black and white, while the others hold classes", masks)
     ranks = {number: rank for rank, number in enumerate([0, *sorted(numbers)])}
     names = [object_name] if len(numbers) == 1 else [f"class_{describe(n).lstrip('#')}" for n in sorted(numbers)]
     return Classes(["background", *names], {value: ranks[number] for value, number in number_of.items()})

@@ -43,14 +43,12 @@ def _distinct(values: np.ndarray) -> np.ndarray:
 
 
 def _flatten_alpha(picture: Image.Image) -> Image.Image:
-    """Transparent means background. A mask of one colour has its shape in the alpha channel alone."""
-    alpha, colours = picture.getchannel("A"), picture.convert("RGB")
-    if alpha.getcolors(1) is not None:
-        return colours
-    opaque = np.asarray(alpha) > 0
-    if len(_distinct(pack(np.asarray(colours)[opaque]))) == 1 and not np.asarray(colours)[opaque].any():
-        return alpha.point(lambda level: level * WHITE // alpha.getextrema()[1])
-    return Image.fromarray(np.asarray(colours) * (np.asarray(alpha) > alpha.getextrema()[1] // 2)[..., None])
+    """Transparent means background. A black mask has its shape in the alpha channel alone."""
+    alpha, colours = np.asarray(picture.getchannel("A")), np.asarray(picture.convert("RGB"))
+    if alpha.min() == alpha.max():
+        return Image.fromarray(colours)
+    opaque = alpha > alpha.max() // 2
+    return Image.fromarray(colours * opaque[..., None] if colours[opaque].any() else opaque)
 
 
 def _exact_values(picture: Image.Image, path: Path) -> tuple[np.ndarray, dict[int, int]]:

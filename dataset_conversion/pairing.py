@@ -53,7 +53,7 @@ def pair_files(images: Path, masks: Path, group: str | None) -> tuple[list[Case]
     for name in photos:
         loose[case_name(_IMAGE_MARK.sub("", name))].append(name)
 
-    masks_of = defaultdict(list)
+    masks_of: dict[str, list[Path]] = defaultdict(list)
     for name, files in _by_name([file for file in pictures if is_mask(file)], masks).items():
         bare = _plain(_MASK_MARK.sub("", name))
         owners = [each for each in (name, bare) if each in photos][:1] or loose[case_name(_IMAGE_MARK.sub("", bare))]

@@ -139,10 +139,10 @@ def convert(source: Source, dataset_id: int, overwrite: bool = False) -> str:
         counts = _write_cases(source, staging)
         _write_descriptions(source, training, staging)
 
-    patients = len({case.patient for case in training})
+    patients, testing = len({case.patient for case in training}), len(source.cases) - len(training)
     lines = [
         f"Wrote {target}",
-        f"Cases: {len(training)} for training from {patients} patients, {len(source.cases) - len(training)} for testing",
+        f"Cases: {len(training)} for training from {patients} patients, {testing} for testing",
         listing("Classes:", (f"{n} {name}: {counts[n] / counts.sum():.2%}" for name, n in source.labels.items())),
         listing("Corrected:", source.corrections or ["nothing"]),
         f"Look at the masks in {target / SHEET_NAME}",

@@ -37,29 +37,9 @@ def run_demo(out: Path | None, net: str, minutes: float) -> None:
     run = Run(_NAME, net, ["0"], minutes=minutes, device=default_device())
     run.prepare()
     run.train("0")
-    run_host(
-        "nnUNetv2_predict",
-        "-i",
-        out / folders.RAW / _NAME / "imagesTs",
-        "-o",
-        out / "predictions",
-        "-d",
-        _ID,
-        "-c",
-        "2d",
-        "-tr",
-        run.family.trainer,
-        "-p",
-        run.plans,
-        "-f",
-        0,
-        "-device",
-        run.device,
-        "-npp",
-        0,
-        "-nps",
-        0,
-    )
+    files = ("-i", out / folders.RAW / _NAME / "imagesTs", "-o", out / "predictions")
+    model = ("-d", _ID, "-c", "2d", *run.model_options, "-f", 0)
+    run_host("nnUNetv2_predict", *files, *model, "-device", run.device, "-npp", 0, "-nps", 0)
 
     pairs, truths, predictions = [], [], []
     for file in sorted((out / "predictions").glob("*.nii.gz")):

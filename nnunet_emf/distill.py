@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from nnunet_emf import folders
 from nnunet_emf.errors import UserError, listing
-from nnunet_emf.files import check_free, list_files, read_json, write_json
-from nnunet_emf.fold_state import locate_folds, summary_file
+from nnunet_emf.files import check_free, list_files, read_json, split_ending, write_json
+from nnunet_emf.fold_state import FINAL, is_finished, locate_folds, summary_file
 from nnunet_emf.host.commands import default_device, run_host
 from nnunet_emf.prediction.batch import Options, predict_files
 from nnunet_emf.prediction.export import export_model
@@ -53,25 +54,19 @@ def _label(model: Path, folds: list[str], raw: Path, ending: str, device: str) -
     except UserError:  # a 3D model, or one with parts of its own
         teacher = None
     if teacher is None or ending not in (".nii.gz", ".nrrd", ".mha", ".png"):
-        run_host(
-            "nnUNetv2_predict_from_modelfolder",
-            "-m",
-            model,
-            "-f",
-            *folds,
-            "-device",
-            device,
-            "-i",
-            raw / "imagesTr",
-            "-o",
-            raw / "labelsTr",
-            "-npp",
-            1,
-            "-nps",
-            1,
-        )
+        files = ("-i", raw / "imagesTr", "-o", raw / "labelsTr", "-npp", 1, "-nps", 1)
+        run_host("nnUNetv2_predict_from_modelfolder", "-m", model, "-f", *folds, "-device", device, *files)
     elif failures := predict_files(teacher, raw / "imagesTr", raw / "labelsTr", Options(palette=False))[1]:
         raise UserError(listing("The teacher could not segment:", failures))
+
+
+def _unbiased_start(model: Path, student: dict[str, Any], held_out: list[str]) -> Path | None:
+    """The teacher's fold 0, if it has the student's architecture and was itself validated on the held-out cases."""
+    fold, teachers = model / "fold_0", read_json(model / "plans.json")["configurations"].values()
+    if not is_finished(fold) or [each.get("architecture") for each in teachers] != [student["architecture"]]:
+        return None
+    validated = {split_ending(file)[0] for file in list_files(summary_file(fold).parent)}
+    return (fold / FINAL).absolute() if validated >= set(held_out) else None
 
 
 def distill(
@@ -108,7 +103,8 @@ def distill(
         plans = read_json(plans_file)
         plans["configurations"]["2d"]["emf"]["one_pass"] = True
         write_json(plans_file, plans)
-        student.train("0")
+        start = _unbiased_start(model, plans["configurations"]["2d"], held_out)
+        student.train("0", *(["-pretrained_weights", start] if start else []))
         dice = read_json(summary_file(student.model / "fold_0"))["foreground_mean"]["Dice"]
         exported = export_model(student.model, output, overwrite=overwrite)
-    return f"{exported}\nIn one pass it agrees with its teacher to Dice {dice:.4f}, on {len(held_out)} cases that it has not seen."
+    return f"{exported}\nIt agrees with its teacher to Dice {dice:.4f}, on {len(held_out)} cases it has not seen."

@@ -23,6 +23,8 @@ class Layout:
     """Training mirrors, and prediction does not."""
     close_up: int | None = None
     """The side of the small patches around objects that a CPU trains on first."""
+    usual_direction: tuple[int, ...] = (1, 0, 0, 0, 1, 0, 0, 0, 1)
+    """ITK's direction of most training files, which a bare array is taken to have."""
     format: int = FORMAT
 
     @classmethod
@@ -30,4 +32,5 @@ class Layout:
         entry = configuration.get(KEY, {})
         if entry.get("format", FORMAT) > FORMAT:
             raise UserError(f"These plans have format {entry['format']}, from a newer nnunet-emf. Please upgrade.")
-        return cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in entry.items()})
+        fields: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in entry.items()}
+        return cls(**fields)

@@ -44,6 +44,10 @@ class Run:
         return self.family.plans + (f"_{self.size}" if self.size else "")
 
     @property
+    def model_options(self) -> tuple[str, ...]:
+        return "-tr", self.family.trainer, "-p", self.plans
+
+    @property
     def model(self) -> Path:
         return folders.folder(folders.RESULTS) / self.dataset / f"{self.family.trainer}__{self.plans}__2d"
 
@@ -73,43 +77,21 @@ class Run:
             if not (folders.folder(folders.RAW) / self.dataset / "dataset.json").is_file():
                 raise UserError(f"{self.dataset} is not in {folders.folder(folders.RAW)}.")
             workers, number = min(usable_cores(), 8), folders.dataset_id(self.dataset)
-            run_host(
-                "nnUNetv2_plan_and_preprocess",
-                "-d",
-                number,
-                "-c",
-                "2d",
-                "-pl",
-                self.family.planner,
-                *(["-overwrite_plans_name", self.plans] if self.size else []),
-                "-np",
-                workers,
-                "-npfp",
-                workers,
-                environment={SIZE_VARIABLE: self.size} if self.size else {},
-            )
+            size = {SIZE_VARIABLE: self.size} if self.size else {}
+            arguments = ["-d", number, "-c", "2d", "-pl", self.family.planner, "-np", workers, "-npfp", workers]
+            arguments += ["-overwrite_plans_name", self.plans] if self.size else []
+            run_host("nnUNetv2_plan_and_preprocess", *arguments, environment=size)
 
-    def train(self, fold: str) -> None:
+    def train(self, fold: str, *options: object) -> None:
         folder = self.model / f"fold_{fold}"
         if is_finished(folder):
             print(f"Fold {fold} is finished already, in {folder}")
             return
         length = {MINUTES_VARIABLE: self.minutes, EPOCHS_VARIABLE: self.epochs}
-        run_host(
-            "nnUNetv2_train",
-            self.dataset,
-            "2d",
-            fold,
-            "-tr",
-            self.family.trainer,
-            "-p",
-            self.plans,
-            "-device",
-            self.device or default_device(),
-            *(["-num_gpus", self.gpus] if self.gpus > 1 else []),
-            *(["--c"] if checkpoints(folder) else []),
-            environment={name: str(value or "") for name, value in length.items()} if any(length.values()) else {},
-        )
+        environment = {name: str(value or "") for name, value in length.items()} if any(length.values()) else {}
+        options += ("-device", self.device or default_device(), *(["-num_gpus", self.gpus] if self.gpus > 1 else []))
+        options += ("--c",) if checkpoints(folder) else ()
+        run_host("nnUNetv2_train", self.dataset, "2d", fold, *self.model_options, *options, environment=environment)
 
     @property
     def _numbered_folds(self) -> list[str]:
@@ -132,19 +114,6 @@ class Run:
         folds = self._numbered_folds
         pooled = self.model / f"crossval_results_folds_{'_'.join(folds)}" / "postprocessing.json"
         if len(folds) > 1 and not self._is_newer_than_folds(pooled):
-            run_host(
-                "nnUNetv2_find_best_configuration",
-                self.dataset,
-                "-c",
-                "2d",
-                "-tr",
-                self.family.trainer,
-                "-p",
-                self.plans,
-                "-f",
-                *folds,
-                "-np",
-                min(usable_cores(), 8),
-                "--disable_ensembling",
-            )
+            options = ("-c", "2d", "-f", *folds, "-np", min(usable_cores(), 8), "--disable_ensembling")
+            run_host("nnUNetv2_find_best_configuration", self.dataset, *self.model_options, *options)
         print(write_report(study_dataset(self.dataset, NSD_TOLERANCE), self.model.parent / REPORT_NAME))

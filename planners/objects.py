@@ -1,6 +1,6 @@
 """How large and how many the labelled objects are, which nnU-Net's fingerprint does not record."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from nnunet_emf.images.slices import pixel_spacing
+from nnunet_emf.layout import Layout
 
 _CASES, _SLICES = 24, 8
 
@@ -23,6 +24,8 @@ class Objects:
     """The typical number of separate objects of the most scattered class in a slice."""
     extent: float
     """The side of the box around all objects in a large slice, in the units of the spacing."""
+    direction: tuple[int, ...]
+    """ITK's direction of most files that lie along the scanner's axes."""
 
 
 def _spread(items: Sequence[Any], count: int) -> list[Any]:
@@ -42,8 +45,16 @@ def measure_objects(label_files: Sequence[str], plans: Any, dataset_json: dict[s
     """Medians over slices spread through the data set. `plans` is a PlansManager."""
     reader, labels = plans.image_reader_writer_class(), plans.get_label_manager(dataset_json).foreground_labels
     findings, extents = defaultdict(list), []
+    directions = Counter({Layout().usual_direction: 0})
     for file in _spread(sorted(label_files), _CASES):
         volume, properties = reader.read_seg(file)
+        direction = np.rint(properties.get("geometry", {}).get("direction", ())).astype(int)
+        if (
+            direction.size == 9
+            and round(abs(np.linalg.det(direction.reshape(3, 3)))) == 1
+            and abs(direction).sum() == 3
+        ):
+            directions[tuple(direction.tolist())] += 1
         volume = volume[0].transpose(plans.transpose_forward)
         spacing = [properties["spacing"][axis] for axis in plans.transpose_forward]
         relative = pixel_spacing(spacing, volume.shape, "long side")[1:]
@@ -55,7 +66,10 @@ def measure_objects(label_files: Sequence[str], plans: Any, dataset_json: dict[s
                 if (mask := volume[index][box] == label).any():
                     pieces = ndimage.label(mask, np.ones((3, 3)))[1]
                     findings[label].append((_thickness(mask, spacing[1:]), _thickness(mask, relative), pieces))
+    usual = directions.most_common(1)[0][0]
     if not findings:  # objects too rare to meet: assume the hardest case
-        return Objects(0, 0, np.inf, np.inf)
+        return Objects(0, 0, np.inf, np.inf, usual)
     medians = np.array([np.median(rows, axis=0) for rows in findings.values()])
-    return Objects(medians[:, 0].min(), medians[:, 1].min(), medians[:, 2].max(), float(np.quantile(extents, 0.9)))
+    return Objects(
+        medians[:, 0].min(), medians[:, 1].min(), medians[:, 2].max(), float(np.quantile(extents, 0.9)), usual
+    )

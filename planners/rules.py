@@ -13,6 +13,7 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from nnunet_emf import layout
 from nnunet_emf.errors import UserError
 from nnunet_emf.images.geometry import THICK_SLICE_RATIO
+from nnunet_emf.images.photos import PHOTO_ENDINGS
 from nnunet_emf.layout import Layout
 from nnunet_emf.names import SIZE_VARIABLE, SIZES
 from nnunet_emf.networks import PRESETS, EMFConfig, PPANConfig
@@ -95,10 +96,9 @@ def _network_config(family: str, size: str, patch: Sequence[int], thickness: flo
 
 
 def _choose_resolution(
-    shapes: np.ndarray, spacings: np.ndarray, stock_spacing: Sequence[float], objects: Objects
+    shapes: np.ndarray, spacings: np.ndarray, stock_spacing: Sequence[float], objects: Objects, are_pictures: bool
 ) -> tuple[bool, list[float], np.ndarray, float]:
     """Whether pictures are framed, the spacing, every case's slice size and the thinnest class's width, in pixels."""
-    are_pictures = (shapes[:, 0] == 1).all() and (spacings[:, 1:] == 1).all()
     if are_pictures and objects.pieces <= _MAX_SUBJECTS:
         sides = shapes[:, 1:].max(axis=1, keepdims=True)
         wanted = _round_up(max(_MIN_PICTURE_SIDE, _PICTURE_THICKNESS / objects.relative_thickness), 32)
@@ -117,11 +117,18 @@ def resolve_plans(
     configuration.pop("inherits_from", None)
     if configuration["preprocessor_name"] not in ("DefaultPreprocessor", "EMFPreprocessor"):
         raise UserError(f"These networks need their own preprocessor, not {configuration['preprocessor_name']}.")
+    if Layout.of(configuration).scaling == "both sides":
+        raise UserError(
+            f"{plans['plans_name']} follows another network's paper. Use the stock plans, or your network's."
+        )
     shapes, spacings = (
         np.array(dataset.fingerprint[key])[:, manager.transpose_forward] for key in ("shapes_after_crop", "spacings")
     )
     objects = measure_objects(dataset.label_files, manager, dataset.description)
-    framed, spacing, sizes, thickness = _choose_resolution(shapes, spacings, configuration["spacing"], objects)
+    are_pictures = dataset.description["file_ending"].lower() in PHOTO_ENDINGS and bool((shapes[:, 0] == 1).all())
+    framed, spacing, sizes, thickness = _choose_resolution(
+        shapes, spacings, configuration["spacing"], objects, are_pictures
+    )
     depth = float(np.median(shapes[:, 0]))
     ratio = float(np.median(spacings[:, 0]) / max(spacing))
     offsets = _slice_offsets(depth, ratio)
@@ -134,11 +141,13 @@ def resolve_plans(
     configuration |= PREPROCESSING | {
         "spacing": spacing,
         "median_image_size_in_voxels": np.median(sizes, axis=0).tolist(),
-        layout.KEY: asdict(Layout(offsets, "long side" if framed else "spacing", mirror_axes)),
+        layout.KEY: asdict(
+            Layout(offsets, "long side" if framed else "spacing", mirror_axes, usual_direction=objects.direction)
+        ),
     }
 
     # A slice that overhangs the patch by one pixel takes two passes, so the patch holds most slices whole.
-    cover = np.minimum(np.quantile(sizes, 0.8, axis=0).round(), _MAX_PATCH_SIDE)
+    cover = np.minimum(np.quantile(sizes, 0.9, axis=0).round(), _MAX_PATCH_SIDE)
     if framed:  # upright or on its side, a picture is one pass
         cover[:] = cover.max()
     while True:
@@ -151,7 +160,7 @@ def resolve_plans(
             break
         if cover.max() <= 2 * network.total_stride:
             raise UserError(f"The {size} network does not fit in a -gpu_memory_target of {memory_gb} GB.")
-        cover[cover.argmax()] -= network.total_stride
+        cover[cover.argmax()] -= max(network.total_stride, cover.max() // 4)
     batch = configuration["batch_size"] = min(fitting, int(np.clip(_BATCH_PIXELS // math.prod(patch), 4, 16)))
     close_up = _round_up(min(max(_MIN_CLOSE_UP, objects.extent / max(spacing)), _MAX_PATCH_SIDE), network.total_stride)
     if not framed and close_up <= min(patch) and 3 * close_up**2 <= math.prod(patch):
@@ -164,11 +173,12 @@ def resolve_plans(
     )
     context = "no neighbouring slices" if len(offsets) == 1 else f"slices {list(offsets)}, by their spacing"
     memory = (_CUDA_CONTEXT_BYTES + cost.fixed_bytes + batch * cost.sample_bytes) / 1e9
+    typical = np.median(sizes, axis=0).round().astype(int).tolist()
     reasons = [
         f"Resolution: {resolution}",
         f"Context: {context}",
         f"Mirroring: {_MIRRORING[mirror_axes]}",
-        f"Patch: {patch}, for slices of typically {np.median(sizes, axis=0).round().astype(int).tolist()}; batch {batch}",
+        f"Patch: {patch}, for slices of typically {typical}; batch {batch}",
         f"Network: {family}, size {size}, strides {network.first_stride} to {network.total_stride}; "
         f"the thinnest class is {thickness:.1f} pixels wide",
         f"Cost: {cost.parameters / 1e6:.2f} M parameters, {cost.operations / 1e9:.2f} GMAC a patch, "

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nnunetv2.inference.sliding_window_prediction import compute_steps_for_sliding_window
 from PIL import Image
-from samples import blob, load_json
+from samples import blob, load_json, save_nifti
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.machine import usable_cores
+from nnunet_emf.phantom import make_phantom
 from nnunet_emf.planners.rules import Dataset, resolve_plans
 from nnunet_emf.prediction.tiles import tile_starts
 from nnunet_emf.trainers.augmentation import warp
@@ -29,7 +30,11 @@ def plan(lab, tmp_path):
 
     def resolve(mask, family="emf", **options):
         Image.fromarray(mask.astype(np.uint8)).save(tmp_path / "mask.png")
-        description = {"labels": {"background": 0, "object": 1}, "channel_names": dict(enumerate("RGB"))}
+        description = {
+            "labels": {"background": 0, "object": 1},
+            "channel_names": dict(enumerate("RGB")),
+            "file_ending": ".png",
+        }
         fingerprint = {"shapes_after_crop": [[1, *mask.shape]], "spacings": [[999, 1, 1]]}
         dataset = Dataset(description, fingerprint, [str(tmp_path / "mask.png")])
         return resolve_plans(stock, "2d", family, dataset, **options)[0]["configurations"]["2d"]
@@ -62,6 +67,17 @@ def test_the_memory_target_limits_batch_then_patch(plan, family):
     assert pixels[0] > pixels[1] > pixels[2]
     with pytest.raises(UserError, match="does not fit"):
         plan(cells, family, memory_gb=0.4)
+
+
+def test_the_plans_record_how_the_training_files_lie(lab, tmp_path):
+    save_nifti(tmp_path / "ras.nii.gz", make_phantom(np.random.default_rng(0), (32, 32, 32))[1], np.eye(4))
+    folder = lab.preprocessed / "Dataset001_Phantom"
+    fingerprint = {"shapes_after_crop": [[32] * 3], "spacings": [[1.5] * 3]}
+    dataset = Dataset(load_json(folder / "dataset.json"), fingerprint, [str(tmp_path / "ras.nii.gz")])
+    layout = resolve_plans(load_json(folder / "nnUNetPlans.json"), "2d", "ppan", dataset)[0]["configurations"]["2d"][
+        "emf"
+    ]
+    assert (layout["usual_direction"], layout["mirror_axes"]) == ((-1, 0, 0, 0, -1, 0, 0, 0, 1), ())
 
 
 @given(st.integers(8, 300), st.integers(0, 900))

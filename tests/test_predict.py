@@ -11,7 +11,7 @@ import onnx
 import pytest
 import SimpleITK as sitk
 from PIL import Image
-from samples import blob, cli, load_json, photo_of, pixels, save_nifti, snapshot, voxels
+from samples import blob, cli, edit_json, load_json, photo_of, pixels, save_nifti, snapshot, voxels
 
 from nnunet_emf import Predictor
 from nnunet_emf.agreement import mean_dice
@@ -187,6 +187,15 @@ def test_the_hosts_postprocessing_is_applied(copied, scan):
     assert parts() == 1
 
 
+def test_an_array_lies_as_the_training_files_did(copied, scan, tmp_path):
+    ras = [-1, 0, 0, 0, -1, 0, 0, 0, 1]
+    edit_json(copied / "plans.json", lambda plans: plans["configurations"]["2d"]["emf"].update(usual_direction=ras))
+    save_nifti(tmp_path / "ras.nii", scan[0], np.diag([1.5, 1.5, 3, 1]))
+    predictor = Predictor(copied, mirror=False)
+    from_file = predictor.predict(tmp_path / "ras.nii", probabilities=True).probabilities
+    np.testing.assert_allclose(predictor.predict(scan[0].T, (3, 1.5, 1.5), True).probabilities, from_file, atol=1e-5)
+
+
 def test_an_array_needs_its_spacing(volume_export, scan):
     with pytest.raises(UserError, match="needs a positive spacing"):
         Predictor(volume_export).predict(scan[0])
@@ -259,12 +268,11 @@ def test_an_int8_ensemble_reports_its_agreement(lab, fresh, copied, volume_expor
 
 def test_distill_makes_a_one_pass_model(lab, volume_model, scan, tmp_path):
     extra, file = lab.raw / "Dataset001_Phantom/imagesTs", tmp_path / "student.onnx"
-    output = lab.run(
-        "nnunet-emf", "distill", "-m", volume_model, "-o", file, "-i", extra, "--net", "ppan", "--minutes", 0.1
-    )
+    output = lab.run("nnunet-emf", "distill", "-m", volume_model, "-o", file, "-i", extra, "--minutes", 0.1)
     held_out = load_json(lab.raw / "Dataset001_Phantom/splits_final.json")[0]["val"]
     assert f"12 training and {len(held_out)} validation cases" in output
     assert "agrees with its teacher to Dice 0." in output
+    assert "-pretrained_weights" in output
     student = Predictor(file)
     assert student.spec.mirror_axes == []
     assert mean_dice([(student.predict(scan[0].T, (3, 1.5, 1.5)).labels.T, scan[1])]) > 0.7

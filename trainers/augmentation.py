@@ -15,7 +15,7 @@ _WARP_CHANCE = 0.7
 
 
 def random_transforms(rng: np.random.Generator, count: int, mirror_axes: Sequence[int]) -> np.ndarray:
-    """(count, 2, 2) matrices from a patch's (x, y) to the slice's. Data that is never mirrored is never turned far either."""
+    """(count, 2, 2) matrices from a patch's (x, y) to the slice's. What is never mirrored is never turned far."""
     warped = rng.random(count) < _WARP_CHANCE
     angle = (
         rng.uniform(-1, 1, count)

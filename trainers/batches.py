@@ -1,4 +1,4 @@
-"""Batches of patches, made in the training process. With networks this small, loader processes cost more than they give."""
+"""Batches of patches, made in the training process: for networks this small, loaders cost more than they give."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

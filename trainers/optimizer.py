@@ -47,7 +47,7 @@ class MuonAdamW(torch.optim.AdamW):
         self._step_supports_amp_scaling = False
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         group, by_shape = self.param_groups[1], defaultdict(list)
         for parameter in group["params"]:
             by_shape[parameter.shape].append(parameter)

@@ -22,7 +22,7 @@ def claim_fold(fold: Path) -> FileLock:
         lock.acquire(timeout=2)  # `nnunet-emf status` holds it for an instant
     except Timeout:
         raise UserError(f"Another job is working on {fold}. Wait for it, or stop it first.") from None
-    for leftover in fold.glob(".partial-*"):
+    for leftover in fold.rglob(".partial-*"):
         leftover.unlink()
     return lock
 

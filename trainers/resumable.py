@@ -109,6 +109,10 @@ class ResumableTrainer(nnUNetTrainer):
                 shutil.copyfile(Path(self.preprocessed_dataset_folder_base, "dataset_fingerprint.json"), partial)
         self._save_debug_information()
 
+    def restart_clock(self) -> None:
+        """Leaves the time since the last step out of the training's length."""
+        self._ticked = time.monotonic()
+
     def _tick(self) -> None:
         """Advances the clock. All ranks take the latest time and any rank's signal, so they stop at the same step."""
         now = time.monotonic()

@@ -37,6 +37,8 @@ class LightTrainer(ResumableTrainer):
     max_gradient_norm = 3.0
     network: Any
     grad_scaler: Any
+    plans_manager: Any
+    is_ddp: bool
     dataloader_train: Any
     _close_ups: Batches | None = None
 
@@ -111,7 +113,7 @@ class LightTrainer(ResumableTrainer):
         # Each rank takes a whole batch, so its batch norms need no synchronising; nnU-Net would split and synchronise.
         distributed, self.is_ddp = self.is_ddp, False
         super().initialize()
-        self.is_ddp: bool = distributed
+        self.is_ddp = distributed
         self.bare_network = self.network
         if distributed:
             self.network = DistributedDataParallel(self.network)
@@ -134,6 +136,7 @@ class LightTrainer(ResumableTrainer):
             self.print_to_log_file(
                 f"torch.compile failed, so training goes on without it: {str(error).splitlines()[0]}"
             )
+        self.restart_clock()
 
     def _build_loss(self) -> nn.Module:
         self.enable_deep_supervision = False  # nnU-Net's wrapper needs a U-Net's strides, and two outputs or more

@@ -20,7 +20,7 @@ def command_line(name: str, arguments: Sequence[object]) -> list[str]:
 
 def run_host(name: str, *arguments: object, environment: Mapping[str, str] | None = None) -> None:
     """Shows and runs the command. If this process is asked to stop, the command is too, and has time to save."""
-    shown = [f"{key}={shlex.quote(value)}" for key, value in (environment or {}).items()]
+    shown = [f"{key}={shlex.quote(value)}" for key, value in (environment or {}).items() if value]
     print("$", *shown, shlex.join([name, *map(str, arguments)]), flush=True)
     process = subprocess.Popen(command_line(name, arguments), env={**os.environ, **(environment or {})})
     try:

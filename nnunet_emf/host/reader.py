@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from nnunetv2.imageio.base_reader_writer import BaseReaderWriter
+from PIL import Image
 
 from nnunet_emf.files import atomic_write, split_ending
 from nnunet_emf.images.geometry import AxisOrder, Geometry
@@ -20,7 +21,8 @@ def _is_photo(name: str) -> bool:
     return split_ending(Path(name))[1] in PHOTO_ENDINGS
 
 
-def _from_picture(channels: np.ndarray) -> tuple[np.ndarray, Properties]:
+def _from_pictures(pictures: Sequence[Image.Image]) -> tuple[np.ndarray, Properties]:
+    channels = np.dstack([np.asarray(picture) for picture in pictures]).transpose(2, 0, 1)
     return channels[:, None].astype(np.float32, order="C"), {"spacing": (999, 1, 1)}
 
 
@@ -38,12 +40,12 @@ class EMFImageIO(BaseReaderWriter):
 
     def read_images(self, image_fnames: Sequence[str]) -> tuple[np.ndarray, Properties]:
         if _is_photo(image_fnames[0]):
-            return _from_picture(np.dstack([read_photo(Path(name)) for name in image_fnames]).transpose(2, 0, 1))
+            return _from_pictures([read_photo(Path(name)) for name in image_fnames])
         return _from_volume(read_channels([Path(name) for name in image_fnames]))
 
     def read_seg(self, seg_fname: str) -> tuple[np.ndarray, Properties]:
         if _is_photo(seg_fname):
-            return _from_picture(np.atleast_3d(open_picture(Path(seg_fname))[0]).transpose(2, 0, 1))
+            return _from_pictures([open_picture(Path(seg_fname))[0]])
         return _from_volume(read_volume(Path(seg_fname)))
 
     def write_seg(self, seg: np.ndarray, output_fname: str, properties: Properties) -> None:

@@ -63,7 +63,7 @@ class AxisOrder:
             return cls()
         cosines = (LPS_TO_RAS @ geometry.axes)[::-1, ::-1]  # rows S, A, R; columns z, y, x
         # A slight skew settles scans at exactly 45 degrees by their direction, never by how they are stored.
-        closeness = np.abs((np.eye(3) + [[0, 1e-4, 2e-4], [0, 0, 4e-4], [0, 0, 0]]) @ cosines)
+        closeness = np.abs(np.array([[1, 1e-4, 2e-4], [0, 1, 4e-4], [0, 0, 1]]) @ cosines)
         nearest = max(permutations(range(3)), key=lambda axes: closeness[range(3), axes].sum())
         flipped = {axis: bool(cosines[row, axis] < 0) for row, axis in enumerate(nearest)}
         spacing = geometry.voxel_spacing
@@ -72,7 +72,7 @@ class AxisOrder:
         return cls(order, tuple(flipped[axis] for axis in order))
 
     def _flip(self, array: np.ndarray) -> np.ndarray:
-        return np.flip(array, [axis - 3 for axis, flip in enumerate(self.flips) if flip])
+        return np.flip(array, tuple(axis - 3 for axis, flip in enumerate(self.flips) if flip))
 
     def apply(self, stored: np.ndarray) -> np.ndarray:
         return self._flip(np.moveaxis(stored, [axis - 3 for axis in self.order], (-3, -2, -1)))

@@ -18,7 +18,7 @@ def resize_slices(array: np.ndarray, shape: Sequence[int], kind: str) -> np.ndar
     resized = np.empty((*array.shape[:-2], height, width), np.float32)
     for index in np.ndindex(array.shape[:-2]):
         plane = Image.fromarray(np.ascontiguousarray(array[index], dtype=np.float32))
-        resized[index] = plane.resize((width, height), FILTERS[kind])
+        resized[index] = np.asarray(plane.resize((width, height), FILTERS[kind]))
     return resized
 
 
@@ -48,7 +48,7 @@ def with_context(volume: np.ndarray, indices: np.ndarray, offsets: Sequence[int]
 
 
 def pixel_spacing(spacing: Sequence[float], shape: Sequence[int], scaling: Scaling) -> tuple[float, ...]:
-    """A case's (z, y, x) spacing. An image that is scaled as a whole has a side of length 1, whatever its resolution."""
+    """A case's (z, y, x) spacing. An image that is scaled as a whole has a side of 1 at any resolution."""
     if scaling == "spacing":
         return tuple(spacing)
     return (spacing[0], *(1 / (max(shape[-2:]) if scaling == "long side" else side) for side in shape[-2:]))

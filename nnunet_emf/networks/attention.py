@@ -1,5 +1,7 @@
 """Vector Aggregation Attention in Serial Multi-Head form: equations 4 to 8 of the EMF-former paper."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -43,7 +45,7 @@ class SerialVectorAttention(Folding):
         self.query, self.key = nn.Linear(width, width), nn.Linear(width, width)
         self.w_q = nn.Parameter(torch.randn(self.groups, self.head_width) * self.head_width**-0.5)
         self.token_weights = nn.Parameter(torch.ones(self.groups, *grid))
-        self.linears = nn.ModuleList(nn.Linear(self.head_width, self.head_width) for _ in range(self.groups))
+        self.linears: Any = nn.ModuleList(nn.Linear(self.head_width, self.head_width) for _ in range(self.groups))
         self.output = nn.Linear(self.groups * self.head_width, width)
 
     def fold(self) -> Weights:

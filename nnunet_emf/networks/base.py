@@ -29,7 +29,7 @@ class SegmentationNetwork(nn.Module):
         super().__init__()
         self.encoder, self.decoder, self.total_stride = encoder, decoder, total_stride
         decoder.deep_supervision = deep_supervision
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def start_at_priors(self, logits: Tensor) -> None:
         """Starts every prediction at the class frequencies, so that no rare class is first pushed out of reach."""

@@ -1,6 +1,8 @@
 """EMF-former's two decoders."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -21,7 +23,7 @@ class SegFormerHead(Decoder, Folding):
     def __init__(self, widths: Sequence[int], width: int, classes: int, first_stride: int):
         super().__init__()
         self.first_stride = first_stride
-        self.projections = nn.ModuleList(nn.Linear(stage, width) for stage in widths)
+        self.projections: Any = nn.ModuleList(nn.Linear(stage, width) for stage in widths)
         self.fuse = nn.Linear(len(widths) * width, width, bias=False)
         self.norm = nn.BatchNorm2d(width)
         self.seg_layers = nn.ModuleList([Classifier(width, classes)])
@@ -45,8 +47,7 @@ class TopDownDecoder(Decoder):
     def __init__(self, widths: Sequence[int], classes: int, first_stride: int):
         super().__init__()
         self.narrow = nn.ModuleList(
-            ConvNorm(Conv(coarse, fine, bias=False), relu=False)
-            for fine, coarse in zip(widths, widths[1:], strict=False)
+            ConvNorm(Conv(coarse, fine, bias=False), relu=False) for fine, coarse in pairwise(widths)
         )
         # On few channels a dense 3x3 takes no longer than a separable one, which is bound by memory.
         self.refine = nn.ModuleList((dense if w <= _DENSE_UP_TO else separable)(w, w) for w in widths[:-1])

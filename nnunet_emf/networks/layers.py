@@ -45,7 +45,7 @@ class Folding(nn.Module):
 
 
 class Conv(nn.Conv2d):
-    """A convolution that gives ceil(size / stride) outputs. An even kernel pads one more at the end, as TensorFlow's."""
+    """Gives ceil(size / stride) outputs. An even kernel pads one more at the end, as in TensorFlow."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1, bias: bool = True):
         super().__init__(inputs, outputs, kernel, stride, (kernel - 1) // 2, groups=groups, bias=bias)

@@ -5,6 +5,7 @@ The defaults are the paper's design v4; docs/networks.md lists what the paper le
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -48,7 +49,7 @@ def input_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> 
 
 def identity_xception(*widths: int) -> nn.Sequential:
     """Separable layers from each width to the next, without a shortcut."""
-    return nn.Sequential(*(separable(inputs, outputs) for inputs, outputs in zip(widths, widths[1:], strict=False)))
+    return nn.Sequential(*(separable(inputs, outputs) for inputs, outputs in pairwise(widths)))
 
 
 class AlignedXception(nn.Module):
@@ -136,7 +137,7 @@ class PPAN(SegmentationNetwork):
         c = PPANConfig(**config)
         entry = dense if c.dense_input else input_block
         levels = nn.ModuleList([entry(input_channels, c.widths[0], max(3, 2 * c.first_stride - 1), c.first_stride)])
-        for level, (inputs, width) in enumerate(zip(c.widths, c.widths[1:], strict=False), 1):
+        for level, (inputs, width) in enumerate(pairwise(c.widths), 1):
             if level < len(c.widths) - 1:
                 block: nn.Module = identity_xception(*[width] * (1 + c.identity_layers))
             elif c.bottom_kernels:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -40,7 +41,7 @@ def _trace(ensemble: nn.Module, patches: torch.Tensor) -> onnx.ModelProto:
     assert program is not None
     model: onnx.ModelProto = program.model_proto
     # The exporter notes the source file and line of every node.
-    graph = model.graph
+    graph: Any = model.graph
     for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")

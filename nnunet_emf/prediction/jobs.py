@@ -50,12 +50,16 @@ def _image_jobs(files: list[Path], target: Path, spec: ModelSpec) -> list[Job]:
     return jobs
 
 
-def _dicom_jobs(files: list[Path], target: Path, name: str) -> list[Job]:
-    series = list_series(files[0].parent)
+def _dicom_jobs(files: list[Path], target: Path, above: Path) -> list[Job]:
+    """A series takes its folder's name, in `above`. A file that is a whole series keeps its own, in `target`."""
+    series, name = list_series(files[0].parent), files[0].parent.name
     if strays := sorted(set(files) - {file for each in series for file in each}):
-        return [Job(files, target / f"{name}.nii.gz", f"{strays[0]}: is DICOM, but damaged or not an image")]
+        return [Job(files, above / f"{name}.nii.gz", f"{strays[0]}: is DICOM, but damaged or not an image")]
     names = [f"{name}_series{number + 1}" for number in range(len(series))] if len(series) > 1 else [name]
-    return [Job(each, target / f"{name}.nii.gz") for each, name in zip(series, names, strict=True)]
+    return [
+        Job(each, above / f"{name}.nii.gz" if len(each) > 1 else target / f"{each[0].name.removesuffix('.dcm')}.nii.gz")
+        for each, name in zip(series, names, strict=True)
+    ]
 
 
 def find_jobs(source: Path, output: Path, spec: ModelSpec) -> list[Job]:
@@ -79,7 +83,7 @@ def find_jobs(source: Path, output: Path, spec: ModelSpec) -> list[Job]:
             }
             jobs += _image_jobs(sorted(images), target, spec)
             if slices := [f for f in members if f not in images and (f.suffix.lower() == ".dcm" or is_dicom(f))]:
-                jobs += _dicom_jobs(slices, output if folder == source else target.parent, folder.name)
+                jobs += _dicom_jobs(slices, target, output if folder == source else target.parent)
     if not jobs:
         raise UserError(f"{source} holds no image.")
 

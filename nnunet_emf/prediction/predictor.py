@@ -84,7 +84,7 @@ class Predictor:
         """Segments a path, a path for each channel, a DICOM folder, a SimpleITK image or an array.
 
         A volume's array is (z, y, x) or (channels or frames, z, y, x), with `spacing` as (z, y, x) in millimetres;
-        its axes are taken as SimpleITK's identity direction. A picture's array is (y, x) or (y, x, channels).
+        it is taken to lie as most training files did. A picture's array is (y, x) or (y, x, channels).
         """
         if isinstance(image, np.ndarray):
             volume = self._from_array(image, spacing)
@@ -106,7 +106,10 @@ class Predictor:
         if spacing is None or len(spacing) != min(array.ndim, 3) or not 2 <= array.ndim <= 4 or not min(spacing) > 0:
             raise UserError(f"An array of shape {array.shape} needs a positive spacing for each of its z, y and x.")
         steps_xyz = (*map(float, spacing[::-1]), 1.0)[: array.ndim]
-        geometry = Geometry(steps_xyz, (0.0,) * array.ndim, tuple(np.eye(array.ndim).flat))
+        direction = np.eye(array.ndim)
+        if array.ndim > 2:
+            direction[:3, :3] = np.reshape(self.spec.usual_direction, (3, 3))
+        geometry = Geometry(steps_xyz, (0.0,) * array.ndim, tuple(direction.flat))
         return Volume(array.reshape(-1, *(1, *array.shape)[-3:]), geometry)
 
     def read(self, paths: Sequence[Path]) -> Volume:

@@ -64,6 +64,7 @@ class ModelSpec:
     takes_pictures: bool
     reorients: bool
     """Whether the model saw volumes in the plugin's axis order, rather than as they were stored."""
+    usual_direction: list[int]
     keep_largest: list[list[int]] = field(default_factory=list)
     """Post-processing: of each of these sets of labels, only the largest connected part stays."""
     format: int = FORMAT
@@ -92,6 +93,7 @@ class ModelSpec:
             scaling=layout.scaling,
             takes_pictures=dataset["file_ending"].lower() in PHOTO_ENDINGS,
             reorients=parts[0] == "EMFImageIO",
+            usual_direction=list(layout.usual_direction),
             **known,
         )
 

@@ -24,7 +24,7 @@ def nonzero_box(voxels: np.ndarray) -> tuple[slice, ...]:
 
 
 def _nonzero_mask(voxels: np.ndarray) -> np.ndarray:
-    mask = voxels.any(axis=0)
+    mask = np.asarray(voxels.any(axis=0))
     if len(mask) < 3:  # nothing is enclosed
         return mask
     return sitk.GetArrayFromImage(sitk.BinaryFillhole(sitk.GetImageFromArray(mask.view(np.uint8)))).view(bool)

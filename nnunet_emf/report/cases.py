@@ -53,7 +53,7 @@ class CaseResult:
 
 def _picture_labels(path: Path) -> np.ndarray:
     picture = open_picture(path)[0]
-    labels = np.atleast_3d(picture)
+    labels = np.atleast_3d(np.asarray(picture))
     if picture.format == "JPEG" or (labels[..., :3] != labels[..., :1]).any():
         raise UserError(f"{path}: is a colour or JPEG mask. Make labels of it with `nnunet-emf convert photos`")
     plane = labels[..., 0].astype(np.uint16)
@@ -82,10 +82,10 @@ def score_cases(pairs: Sequence[Pair], classes: Classes, tolerance: float) -> li
         except UserError as error:
             return error
         counted = True if classes.ignore is None else truth != classes.ignore
-        scores = {
-            name: score(*(np.isin(each, values, kind="sort") & counted for each in (truth, found)), spacing, tolerance)
-            for name, values in classes.values.items()
-        }
+        scores = {}
+        for name, values in classes.values.items():
+            wanted, predicted = (np.isin(each, values, kind="sort") & counted for each in (truth, found))
+            scores[name] = score(wanted, predicted, spacing, tolerance)
         voxel_ml = math.prod(spacing) / 1000 if len(spacing) == 3 else None
         return CaseResult(pair, scores, overlap(truth == 0, (found == 0) & counted), voxel_ml)
 
