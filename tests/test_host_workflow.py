@@ -1,6 +1,7 @@
 """nnU-Net's own commands with the plugin's trainers and planners."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from samples import edit_json, load_json, save_nifti, voxels
 
 from nnunet_emf.agreement import mean_dice
 from nnunet_emf.host.reader import EMFImageIO
+from nnunet_emf.trainers import resumable
 
 NAME = "Dataset001_Phantom"
 
@@ -121,12 +123,16 @@ def partly_labelled(lab):
     return raw
 
 
+def shorten_epochs():
+    resumable.Schedule = partial(resumable.Schedule, steps_per_epoch=80)
+
+
 @pytest.mark.parametrize("regions", [False, True])
 def test_ignore_and_region_labels(lab, fresh, partly_labelled, regions, tmp_path):
     labels = {"background": 0, "organ": [1, 2] if regions else 1, "core": 2, "ignore": 3}
     description = lab.preprocessed / partly_labelled.name / "dataset.json"
     edit_json(description, lambda content: content.update(labels=labels, regions_class_order=[1, 2]))
-    fresh.train(3, 1, "PPANTrainer", "-p", "PPANPlans", minutes=0.07)
+    fresh.train(3, 1, "PPANTrainer", "-p", "PPANPlans", minutes="", nnUNet_emf_epochs=1, prepare=shorten_epochs)
     model = fresh.results / partly_labelled.name / "PPANTrainer__PPANPlans__2d"
     summary = load_json(model / "fold_1/validation/summary.json")
     assert list(summary["mean"]) == ["(1, 2)" if regions else "1", "2"]

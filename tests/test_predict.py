@@ -268,7 +268,7 @@ def test_an_int8_ensemble_reports_its_agreement(lab, fresh, copied, volume_expor
 
 def test_distill_makes_a_one_pass_model(lab, volume_model, scan, tmp_path):
     extra, file = lab.raw / "Dataset001_Phantom/imagesTs", tmp_path / "student.onnx"
-    output = lab.run("nnunet-emf", "distill", "-m", volume_model, "-o", file, "-i", extra, "--minutes", 0.1)
+    output = lab.run("nnunet-emf", "distill", "-m", volume_model, "-o", file, "-i", extra, "--epochs", 1)
     held_out = load_json(lab.raw / "Dataset001_Phantom/splits_final.json")[0]["val"]
     assert f"12 training and {len(held_out)} validation cases" in output
     assert "agrees with its teacher to Dice 0." in output
