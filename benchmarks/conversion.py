@@ -1,4 +1,4 @@
-"""Conversion time and memory for each set, and for a tenth of it; the peer is that tenth."""
+"""Conversion time and memory for each set, and for ten copies of it as ratios to that."""
 
 import shutil
 from pathlib import Path
@@ -7,40 +7,47 @@ from common import SETS, heading, make_parser, parse, row, run
 
 from nnunet_emf.files import list_files, read_json, write_json
 
+COPIES = range(10)
 
-def tenth_of(kind: str, source: Path, target: Path) -> Path:
-    if kind == "acdc":
-        files = [file for patient in sorted(source.glob("**/patient*/"))[::10] for file in patient.iterdir()]
-    elif kind == "tongue":
-        names = {file.stem for file in list_files(source / "images")[::10]}
-        files = [file for file in list_files(source) if file.stem in names]
-    else:
-        description = read_json(source / "dataset.json")
-        description |= {part: description[part][::10] for part in ("training", "test")}
-        target.mkdir(parents=True)
-        write_json(target / "dataset.json", description)
-        names = [*description["test"], *(name for case in description["training"] for name in case.values())]
-        files = [source / name for name in names]
-    for file in files:
-        link = target / file.relative_to(source)
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(file.absolute())
+
+def copy_name(path: Path, copy: int) -> Path:
+    """ACDC takes a case's name from its patient's folder, and the others from its file."""
+    if path.parent.name.startswith("patient"):
+        return path.parent.with_name(f"copy{copy}{path.parent.name}") / path.name
+    return path.with_name(f"copy{copy}_{path.name}")
+
+
+def tenfold(source: Path, target: Path) -> Path:
+    for file in list_files(source):
+        for copy in COPIES:
+            link = target / copy_name(file.relative_to(source), copy)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(file.absolute())
+    if (source / "dataset.json").exists():
+        listed = read_json(source / "dataset.json")
+        training = [
+            {key: str(copy_name(Path(name), n)) for key, name in case.items()}
+            for case in listed["training"]
+            for n in COPIES
+        ]
+        test = [str(copy_name(Path(name), n)) for name in listed["test"] for n in COPIES]
+        write_json(target / "dataset.json", listed | {"training": training, "test": test})
     return target
 
 
 def main() -> None:
     options = parse(make_parser(__doc__))
     scratch = options.work / "conversion"
-    heading("Set", "Seconds", "Peak MB", "Time against a tenth", "Memory against a tenth")
+    heading("Set", "Seconds", "Peak MB", "Ten copies: time", "Ten copies: memory")
     for kind in options.sets:
         shutil.rmtree(scratch, ignore_errors=True)
         source = options.data / SETS[kind].download
-        tenth, whole = (
+        once, ten = (
             run("nnunet-emf", "convert", kind, folder, "--id", 900 + number, nnUNet_raw=scratch / "raw")
-            for number, folder in enumerate((tenth_of(kind, source, scratch / "tenth"), source))
+            for number, folder in enumerate((source, tenfold(source, scratch / "copies")))
         )
-        ratios = (f"{whole.seconds / tenth.seconds:.1f}x", f"{whole.megabytes / tenth.megabytes:.2f}x")
-        row(kind, f"{whole.seconds:.1f}", f"{whole.megabytes:.0f}", *ratios)
+        ratios = (f"{ten.seconds / once.seconds:.1f}x", f"{ten.megabytes / once.megabytes:.2f}x")
+        row(kind, f"{once.seconds:.1f}", f"{once.megabytes:.0f}", *ratios)
     shutil.rmtree(scratch)
 
 
