@@ -163,6 +163,17 @@ def test_inputs_and_other_files_are_never_overwritten(volume_export, scan, folde
     assert snapshot(source.parent) == before
 
 
+def test_only_its_own_probabilities_are_replaced(volume_export, scan, folders):
+    source, output = folders
+    save_nifti(source / "a.nii.gz", scan[0], AFFINE)
+    for _ in range(2):
+        predict(volume_export, source, output, "--probabilities")
+    assert list(np.load(output / "a.npz")) == ["probabilities"]
+    np.savez(output / "a.npz", mine=[1])
+    assert "a.npz: exists and is not a prediction" in failure(volume_export, source, output, "--probabilities")
+    assert list(np.load(output / "a.npz")) == ["mine"]
+
+
 def test_shards_share_the_work_and_a_rerun_skips_it(volume_export, scan, folders, capsys):
     source, output = folders
     for number in range(5):

@@ -1,15 +1,17 @@
 """Segmenting many files, where one bad file stops no other."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 from PIL import Image
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import atomic_write, split_ending
+from nnunet_emf.files import atomic_write
 from nnunet_emf.images.overlay import PALETTE, fullest_slice, overlay
 from nnunet_emf.images.photos import picture_note, save_picture
 from nnunet_emf.images.volumes import Volume, volume_note, write_volume
@@ -43,6 +45,14 @@ def _save_mask(path: Path, image: Volume, result: Segmentation, palette: bool) -
 
 def _save_probabilities(path: Path, image: Volume, result: Segmentation) -> None:
     np.savez_compressed(path, probabilities=np.asarray(result.probabilities))
+    with ZipFile(path, "a") as archive:
+        archive.comment = _NOTE.encode()
+
+
+def _probabilities_note(path: Path) -> str:
+    with suppress(BadZipFile), ZipFile(path) as archive:
+        return archive.comment.decode(errors="replace")
+    return ""
 
 
 def _as_picture(image: Volume) -> Image.Image:
@@ -74,8 +84,7 @@ def _outputs(job: Job, options: Options, pictures: bool) -> dict[Path, Callable[
 
 
 def _is_own(path: Path) -> bool:
-    ending = split_ending(path)[1]
-    return ending == ".npz" or (picture_note if ending == ".png" else volume_note)(path) == _NOTE
+    return {".npz": _probabilities_note, ".png": picture_note}.get(path.suffix, volume_note)(path) == _NOTE
 
 
 def predict_files(predictor: Predictor, source: Path, output: Path, options: Options) -> tuple[int, list[str]]:
