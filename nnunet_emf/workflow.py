@@ -93,10 +93,6 @@ class Run:
         options += ("--c",) if checkpoints(folder) else ()
         run_host("nnUNetv2_train", self.dataset, "2d", fold, *self.model_options, *options, environment=environment)
 
-    @property
-    def _numbered_folds(self) -> list[str]:
-        return [fold for fold in self.folds if fold != "all"]
-
     def _is_newer_than_folds(self, file: Path) -> bool:
         summaries = [summary_file(self.model / f"fold_{fold}") for fold in self.folds]
         return file.is_file() and all(
@@ -111,7 +107,7 @@ class Run:
         from nnunet_emf.report.command import write_report
         from nnunet_emf.report.models import study_dataset
 
-        folds = self._numbered_folds
+        folds = [fold for fold in self.folds if fold != "all"]
         pooled = self.model / f"crossval_results_folds_{'_'.join(folds)}" / "postprocessing.json"
         if len(folds) > 1 and not self._is_newer_than_folds(pooled):
             options = ("-c", "2d", "-f", *folds, "-np", min(usable_cores(), 8), "--disable_ensembling")

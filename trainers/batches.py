@@ -35,8 +35,7 @@ class Batches:
         voxels = case.annotated
         if case.objects and self.rng.random() < self.foreground_share:
             voxels = case.objects[self.rng.integers(len(case.objects))]
-        anywhere = voxels is None or not len(voxels)
-        z, *centre = self.rng.integers(case.shape) if voxels is None or anywhere else self.rng.choice(voxels)
+        z, *centre = self.rng.integers(case.shape) if voxels is None or not len(voxels) else self.rng.choice(voxels)
         # Prediction centres a small slice in the patch, and keeps the patch inside a large one.
         spare = np.array(case.shape[1:]) - size
         corner = np.where(spare > 0, np.clip(centre - size // 2, 0, np.maximum(spare, 0)), -(-spare // 2))
