@@ -29,6 +29,11 @@ def usable_cores() -> int:
     return max(1, min(limits))
 
 
+def file_workers() -> int:
+    """How many cases to read or write at a time. Each holds a case in memory, and more than eight gain little."""
+    return min(usable_cores(), 8)
+
+
 def keep_freed_memory() -> None:
     """Stops glibc from returning each large buffer to the kernel, which would fault it in again for the next layer."""
     if platform.libc_ver()[0] == "glibc":
@@ -39,7 +44,7 @@ def keep_freed_memory() -> None:
 
 def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int = 0) -> Iterator[Result]:
     """An ordered parallel map that runs only a few items ahead, so memory does not grow with their number."""
-    threads = threads or min(usable_cores(), 8)
+    threads = threads or file_workers()
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[Result]] = deque()
     try:

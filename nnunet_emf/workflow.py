@@ -11,7 +11,7 @@ from nnunet_emf.errors import UserError
 from nnunet_emf.files import read_json
 from nnunet_emf.fold_state import LOCK_NAME, checkpoints, is_finished, summary_file
 from nnunet_emf.host.commands import default_device, run_host
-from nnunet_emf.machine import usable_cores
+from nnunet_emf.machine import file_workers
 from nnunet_emf.names import (
     EPOCHS_VARIABLE,
     FAMILIES,
@@ -76,7 +76,7 @@ class Run:
                 return
             if not (folders.folder(folders.RAW) / self.dataset / "dataset.json").is_file():
                 raise UserError(f"{self.dataset} is not in {folders.folder(folders.RAW)}.")
-            workers, number = min(usable_cores(), 8), folders.dataset_id(self.dataset)
+            workers, number = file_workers(), folders.dataset_id(self.dataset)
             size = {SIZE_VARIABLE: self.size} if self.size else {}
             arguments = ["-d", number, "-c", "2d", "-pl", self.family.planner, "-np", workers, "-npfp", workers]
             arguments += ["-overwrite_plans_name", self.plans] if self.size else []
@@ -99,17 +99,24 @@ class Run:
             each.is_file() and each.stat().st_mtime <= file.stat().st_mtime for each in summaries
         )
 
+    @property
+    def _validated_folds(self) -> list[str]:
+        return [fold for fold in self.folds if fold != "all"]
+
+    def _lacks_postprocessing(self) -> bool:
+        pooled = self.model / f"crossval_results_folds_{'_'.join(self._validated_folds)}" / "postprocessing.json"
+        return len(self._validated_folds) > 1 and not self._is_newer_than_folds(pooled)
+
     def is_concluded(self) -> bool:
-        return self._is_newer_than_folds(self.model.parent / REPORT_NAME)
+        """The report alone does not show it: another model's run may have written that."""
+        return self._is_newer_than_folds(self.model.parent / REPORT_NAME) and not self._lacks_postprocessing()
 
     def conclude(self) -> None:
         """Pools the folds' validation, chooses the post-processing and writes the report."""
         from nnunet_emf.report.command import write_report
         from nnunet_emf.report.models import study_dataset
 
-        folds = [fold for fold in self.folds if fold != "all"]
-        pooled = self.model / f"crossval_results_folds_{'_'.join(folds)}" / "postprocessing.json"
-        if len(folds) > 1 and not self._is_newer_than_folds(pooled):
-            options = ("-c", "2d", "-f", *folds, "-np", min(usable_cores(), 8), "--disable_ensembling")
+        if self._lacks_postprocessing():
+            options = ("-c", "2d", "-f", *self._validated_folds, "-np", file_workers(), "--disable_ensembling")
             run_host("nnUNetv2_find_best_configuration", self.dataset, *self.model_options, *options)
         print(write_report(study_dataset(self.dataset, NSD_TOLERANCE), self.model.parent / REPORT_NAME))

@@ -118,6 +118,8 @@ def test_five_folds_with_one_requeued_end_in_a_summary_and_predictions(cluster):
     assert len(list((cluster.root / "masks").iterdir())) == 4
     assert cluster.command("status", 1).count("finished") == 5
     assert "Everything is finished already" in cluster.command(*run)
+    (model / "crossval_results_folds_0_1_2_3_4/postprocessing.json").unlink()
+    assert "report" in cluster.command(*run, "--dry-run").split()
 
 
 def test_a_real_error_fails_once_and_names_its_log(cluster):

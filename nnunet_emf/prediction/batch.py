@@ -15,7 +15,7 @@ from nnunet_emf.files import atomic_write
 from nnunet_emf.images.overlay import PALETTE, fullest_slice, overlay
 from nnunet_emf.images.photos import picture_note, save_picture
 from nnunet_emf.images.volumes import Volume, volume_note, write_volume
-from nnunet_emf.machine import map_in_threads, usable_cores
+from nnunet_emf.machine import file_workers, map_in_threads
 from nnunet_emf.prediction.jobs import Job, find_jobs
 from nnunet_emf.prediction.predictor import Predictor, Segmentation
 from nnunet_emf.progress import progress_bar
@@ -117,6 +117,6 @@ def predict_files(predictor: Predictor, source: Path, output: Path, options: Opt
 
     # Small scans overlap their reading and writing with the network; large ones would multiply the memory.
     largest = max((sum(file.stat().st_size for file in job.files if file.exists()) for job in jobs), default=0)
-    threads = 1 if largest > _LARGE_FILE_BYTES else min(usable_cores(), 8) + 1
+    threads = 1 if largest > _LARGE_FILE_BYTES else file_workers() + 1
     results = list(progress_bar(map_in_threads(run, jobs, threads), "Predicting", total=len(jobs)))
     return results.count(True), [result for result in results if isinstance(result, str)]
