@@ -1,8 +1,10 @@
 """Dice after equal training time, through nnUNetv2_train and nnUNetv2_predict, on one fold's held-out cases."""
 
+from itertools import product
+from operator import itemgetter
 from pathlib import Path
 
-from common import SETS, DataSet, evaluate, heading, make_parser, parse, row, run, stock_predict
+from common import SETS, DataSet, evaluate, heading, make_parser, parse, row, run, stock_predict, train
 from matplotlib.figure import Figure
 
 from nnunet_emf import folders
@@ -38,27 +40,34 @@ def write_peer_plans(dataset: DataSet) -> None:
         run("nnUNetv2_preprocess", "-d", dataset.id, "-plans_name", "narrowPlans", "-c", "2d", "-np", 2)
 
 
-def measure(dataset: DataSet, name: str, minutes: float, fold: int, work: Path) -> dict:
-    trainer, plans = MODELS[name]
-    if plans != "nnUNetPlans":
-        write_peer_plans(dataset)
-    model = dataset.folder(folders.RESULTS) / f"{trainer}__{plans}__2d"
-    arguments = (dataset.id, "2d", fold, "-tr", trainer, "-p", plans, "-device", "cpu")
-    run("nnUNetv2_train", *arguments, nnUNet_emf_minutes=minutes, nnUNet_n_proc_DA=0)
-    images, masks = dataset.held_out(work / f"{dataset.kind}-fold{fold}", fold), work / f"{dataset.kind}-{name}-{fold}"
+def score(dataset: DataSet, model: Path, fold: int, work: Path) -> dict:
+    images, masks = dataset.held_out(work / f"{dataset.kind}-fold{fold}", fold), work / f"{dataset.kind}-masks-{fold}"
     seconds = stock_predict(model, images, masks, "-f", fold, "-npp", 0, "-nps", 0).seconds
     overall = evaluate(dataset, masks)
     classes = [round(each["dice"]["mean"], 3) for each in overall["classes"].values()]
-    return {"minutes": minutes, "dice": overall["mean"]["dice"]["mean"], "classes": classes, "seconds": seconds}
+    return {"dice": overall["mean"]["dice"]["mean"], "classes": classes, "seconds": seconds}
 
 
-def plot(results: dict, file: Path) -> None:
-    figure = Figure((9, 3 * len(results)), layout="constrained")
-    for panels, (kind, models) in zip(figure.subplots(len(results), 2, squeeze=False), results.items(), strict=True):
-        for axes, key, label in zip(panels, ("minutes", "seconds"), ("Training, min", "Prediction, s"), strict=True):
-            for name, result in models.items():
-                axes.plot(result[key], result["dice"], "o", label=name)
-            axes.set(title=kind, xlabel=label, ylabel="Dice", xlim=0)
+def train_for(dataset: DataSet, name: str, minutes: float, fold: int) -> Path:
+    trainer, plans = MODELS[name]
+    if plans != "nnUNetPlans":
+        write_peer_plans(dataset)
+    return train(dataset, trainer, plans, fold, nnUNet_emf_minutes=minutes, nnUNet_n_proc_DA=0)[0]
+
+
+def plot(results: list[dict], file: Path) -> None:
+    kinds = [kind for kind in SETS if any(each["set"] == kind for each in results)]
+    figure = Figure((9, 3 * len(kinds)), layout="constrained")
+    for panels, kind in zip(figure.subplots(len(kinds), 2, squeeze=False, sharey="row"), kinds, strict=True):
+        for colour, name in enumerate(MODELS):
+            runs = [each for each in results if (each["set"], each["model"]) == (kind, name)]
+            points = sorted((each["minutes"], each["seconds"], each["dice"]) for each in runs)
+            if points:
+                minutes, seconds, dice = zip(*points, strict=True)
+                panels[0].plot(minutes, dice, f"C{colour}o-", label=name)
+                panels[1].plot(seconds[-1], dice[-1], f"C{colour}o")
+        panels[0].set(title=kind, xlabel="Training, min", ylabel="Dice", xlim=0)
+        panels[1].set(title=kind, xlabel="nnUNetv2_predict on the held-out cases, s", xlim=0)
         panels[0].legend()
     figure.savefig(file)
 
@@ -66,21 +75,23 @@ def plot(results: dict, file: Path) -> None:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--minutes", type=float, help=f"default: {MINUTES}")
+    parser.add_argument("--shares", nargs="+", type=float, default=[0.5, 1], help=f"of the minutes {MINUTES}")
     parser.add_argument("--fold", type=int, default=0, help="the defaults were tuned on fold 1")
     options = parse(parser)
     record = options.work / f"accuracy-fold{options.fold}.json"
-    results = read_json(record) if record.exists() else {}
+    results = read_json(record) if record.exists() else []
+    for kind, name, share in product(options.sets, options.models, sorted(options.shares)):
+        wanted = {"set": kind, "model": name, "minutes": share * MINUTES[kind]}
+        if not any(wanted.items() <= each.items() for each in results):
+            SETS[kind].prepare(options.data)
+            model = train_for(SETS[kind], name, wanted["minutes"], options.fold)
+            results.append(wanted | score(SETS[kind], model, options.fold, options.work))
+            write_json(record, results)
     heading("Set", "Model", "Training, min", "Dice", "By class", "Prediction, s")
-    for kind in options.sets:
-        SETS[kind].prepare(options.data)
-        for name in options.models:
-            if name not in results.setdefault(kind, {}):
-                minutes = options.minutes or MINUTES[kind]
-                results[kind][name] = measure(SETS[kind], name, minutes, options.fold, options.work)
-                write_json(record, results)
-            found = results[kind][name]
-            row(kind, name, found["minutes"], f"{found['dice']:.4f}", found["classes"], f"{found['seconds']:.0f}")
+    for each in sorted(results, key=itemgetter("set", "minutes")):
+        row(
+            *itemgetter("set", "model", "minutes")(each), f"{each['dice']:.4f}", each["classes"], round(each["seconds"])
+        )
     plot(results, record.with_suffix(".png"))
 
 

@@ -1,9 +1,14 @@
-"""What the benchmarks share: the data sets, a working folder, and timing whole processes."""
+"""What the benchmarks share: the data sets, a working folder, and timing whole processes.
+
+They use the GPU where there is one; an empty CUDA_VISIBLE_DEVICES hides it.
+"""
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +16,8 @@ from pathlib import Path
 
 from nnunet_emf import folders
 from nnunet_emf.files import read_json
+from nnunet_emf.host.commands import default_device
+from nnunet_emf.machine import file_workers
 
 SCRIPTS = Path(sys.executable).parent
 
@@ -32,7 +39,7 @@ class DataSet:
         if not self.folder(folders.RAW).exists():
             run("nnunet-emf", "convert", self.kind, data / self.download)
         if not (self.folder(folders.PREPROCESSED) / "gt_segmentations").exists():
-            run("nnUNetv2_plan_and_preprocess", "-d", self.id, "-c", "2d", "-np", 2, "-npfp", 2)
+            run("nnUNetv2_plan_and_preprocess", "-d", self.id, "-c", "2d", "-np", file_workers())
 
     def held_out(self, target: Path, fold: int, count: int | None = None) -> Path:
         """A folder of links to a fold's validation images, or to `count` of them, spread over its patients."""
@@ -77,6 +84,7 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
 class Usage:
     seconds: float
     megabytes: float
+    output: str
 
 
 def _kilobytes(pid: int, file: str, field: str) -> int:
@@ -101,10 +109,9 @@ def _tree_kilobytes(pid: int) -> int:
 
 
 def run(command: str, *arguments: object, **environment: object) -> Usage:
-    """Runs an installed command to its end (Linux). Its output goes to last.log in the working folder."""
-    log = folders.folder(folders.RESULTS).with_name("last.log")
+    """Runs an installed command to its end (Linux)."""
     variables = os.environ | {name: str(value) for name, value in environment.items()}
-    with log.open("w") as file:
+    with tempfile.TemporaryFile("w+") as file:
         start = sampled = time.perf_counter()
         process = subprocess.Popen([SCRIPTS / command, *map(str, arguments)], stdout=file, stderr=file, env=variables)
         peak = 0
@@ -113,15 +120,26 @@ def run(command: str, *arguments: object, **environment: object) -> Usage:
             time.sleep(0.01)
             if time.perf_counter() - sampled > 2:
                 peak, sampled = max(peak, _tree_kilobytes(process.pid)), time.perf_counter()
+        seconds = time.perf_counter() - start
+        file.seek(0)
+        output = file.read()
     if process.returncode:
-        sys.exit(f"{command} failed:\n{log.read_text()[-3000:]}")
-    return Usage(time.perf_counter() - start, peak / 1024)
+        sys.exit(f"{command} failed:\n{output[-3000:]}")
+    return Usage(seconds, peak / 1024, output)
+
+
+def train(dataset: DataSet, trainer: str, plans: str, fold: int, **environment: object) -> tuple[Path, Usage]:
+    """Trains a fold afresh. Returns the model's folder too."""
+    model = dataset.folder(folders.RESULTS) / f"{trainer}__{plans}__2d"
+    shutil.rmtree(model, ignore_errors=True)
+    arguments = (dataset.id, "2d", fold, "-tr", trainer, "-p", plans, "-device", default_device())
+    return model, run("nnUNetv2_train", *arguments, **environment)
 
 
 def stock_predict(model: Path, source: Path, output: Path, *options: object) -> Usage:
     trainer, plans, configuration = model.name.split("__")
     names = ("-d", model.parent.name, "-c", configuration, "-tr", trainer, "-p", plans)
-    return run("nnUNetv2_predict", "-i", source, "-o", output, *names, "-device", "cpu", *options)
+    return run("nnUNetv2_predict", "-i", source, "-o", output, *names, "-device", default_device(), *options)
 
 
 def evaluate(dataset: DataSet, masks: Path) -> dict:

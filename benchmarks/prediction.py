@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from accuracy import MODELS, write_peer_plans
+from accuracy import MODELS, train_for
 from common import SETS, DataSet, Usage, heading, make_parser, parse, row, run, stock_predict
 
 from nnunet_emf import Predictor, folders
@@ -20,11 +20,7 @@ from nnunet_emf.host.reader import EMFImageIO
 def trained(dataset: DataSet, name: str) -> Path:
     trainer, plans = MODELS[name]
     model = dataset.folder(folders.RESULTS) / f"{trainer}__{plans}__2d"
-    if not (model / "fold_0/checkpoint_final.pth").exists():
-        write_peer_plans(dataset)
-        arguments = (dataset.id, "2d", 0, "-tr", trainer, "-p", plans, "-device", "cpu")
-        run("nnUNetv2_train", *arguments, nnUNet_emf_minutes=0.01, nnUNet_n_proc_DA=0)
-    return model
+    return model if (model / "fold_0/checkpoint_final.pth").exists() else train_for(dataset, name, 0.01, 0)
 
 
 def exported(model: Path) -> Path:

@@ -1,9 +1,10 @@
-"""The U-Nets that the accuracy benchmark trains beside the plugin's networks. nnUNet_extTrainer finds them."""
+"""The U-Nets and recipes that the benchmarks train beside the plugin's own. nnUNet_extTrainer finds them."""
 
 import os
 import time
 from typing import Any
 
+import numpy as np
 import torch
 from dynamic_network_architectures.architectures.unet import PlainConvUNet
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
@@ -26,9 +27,13 @@ class TimedUNetTrainer(nnUNetTrainer):
         start, seconds = time.monotonic(), 60 * float(os.environ[MINUTES_VARIABLE])
         self.on_train_start()
         self.network.train()
+        moments = [time.monotonic()]
         while (progress := (time.monotonic() - start) / seconds) < 1:
             self.optimizer.param_groups[0]["lr"] = self.initial_lr * (1 - progress) ** 0.9
             self.train_step(next(self.dataloader_train))
+            moments.append(time.monotonic())
+        pace = np.diff(moments[(len(moments) - 1) // 2 :]).sum() / max(len(moments) // 2, 1)
+        self.print_to_log_file(f"{len(moments) - 1} steps, the later half at {pace:.5f} s each")
         self.on_train_end()
 
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
@@ -39,6 +44,35 @@ class AdamWUNetTrainer(TimedUNetTrainer):
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, None]:
         self.initial_lr = 2e-3
         return torch.optim.AdamW(self.network.parameters(), self.initial_lr, fused=True), None
+
+
+class NoPriorsTrainer(EMFformerTrainer):
+    def start_at_priors(self) -> None:
+        """Plain random weights."""
+
+
+class AdamWRecipeTrainer(EMFformerTrainer):
+    def configure_optimizers(self) -> tuple[torch.optim.Optimizer, None]:
+        settings = {"betas": (0.9, 0.99), "weight_decay": self.weight_decay, "fused": True}
+        return torch.optim.AdamW(self.network.parameters(), self.initial_lr, **settings), None
+
+
+class AveragedTrainer(EMFformerTrainer):
+    """Validates a moving average of the weights, over the last tenth of the run or thousand steps."""
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self._live = [each for each in self.network.state_dict().values() if each.is_floating_point()]
+        self._averages = [each.clone() for each in self._live]
+
+    def _learn_from(self, batch: dict) -> torch.Tensor:
+        loss = super()._learn_from(batch)
+        torch._foreach_lerp_(self._averages, self._live, max(1e-3, 10 / (250 * self.schedule.epochs)))
+        return loss
+
+    def perform_actual_validation(self, save_probabilities: bool = False) -> None:
+        torch._foreach_copy_(self._live, self._averages)
+        super().perform_actual_validation(save_probabilities)
 
 
 class _UNet(PlainConvUNet):
