@@ -1,6 +1,7 @@
 """Training one fast network on a teacher's masks."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from typing import Any
 from nnunet_emf import folders
 from nnunet_emf.errors import UserError, listing
 from nnunet_emf.files import check_free, list_files, read_json, split_ending, write_json
-from nnunet_emf.fold_state import FINAL, is_finished, locate_folds, summary_file
+from nnunet_emf.fold_state import FINAL, POSTPROCESSING_FILES, is_finished, locate_folds, summary_file
 from nnunet_emf.host.commands import default_device, run_host
 from nnunet_emf.prediction.batch import Options, predict_files
 from nnunet_emf.prediction.export import export_model
@@ -69,6 +70,12 @@ def _unbiased_start(model: Path, student: dict[str, Any], held_out: list[str]) -
     return (fold / FINAL).absolute() if validated >= set(held_out) else None
 
 
+def _inherit_postprocessing(teacher: Path, student: Path) -> None:
+    for file in teacher.glob(POSTPROCESSING_FILES):
+        (student / file.parent.name).mkdir()
+        shutil.copy(file, student / file.parent.name)
+
+
 def distill(
     teacher: Path, teacher_folds: Sequence[str] | None, extra: Path | None, output: Path, student: Run, overwrite: bool
 ) -> str:
@@ -106,5 +113,6 @@ def distill(
         start = _unbiased_start(model, plans["configurations"]["2d"], held_out)
         student.train("0", *(["-pretrained_weights", start] if start else []))
         dice = read_json(summary_file(student.model / "fold_0"))["foreground_mean"]["Dice"]
+        _inherit_postprocessing(model, student.model)
         exported = export_model(student.model, output, overwrite=overwrite)
     return f"{exported}\nIt agrees with its teacher to Dice {dice:.4f}, on {len(held_out)} cases it has not seen."

@@ -9,6 +9,7 @@ from nnunet_emf.errors import UserError, listing
 
 LOCK_NAME = ".lock"
 PROGRESS_NAME = "progress.json"
+POSTPROCESSING_FILES = "crossval_results_folds_*/postprocessing.json"
 FINAL, LATEST = "checkpoint_final.pth", "checkpoint_latest.pth"
 
 

@@ -184,6 +184,12 @@ def test_shards_share_the_work_and_a_rerun_skips_it(volume_export, scan, folders
     assert "Wrote 3 masks" in capsys.readouterr().out
 
 
+def keep_largest_part(model):
+    (model / "crossval_results_folds_0").mkdir()
+    choice = {"postprocessing_kwargs": [{"labels_or_regions": [1, 2]}]}
+    (model / "crossval_results_folds_0/postprocessing.json").write_text(json.dumps(choice))
+
+
 def test_the_hosts_postprocessing_is_applied(copied, scan):
     twins = np.concatenate([scan[0], scan[0]]).T
 
@@ -192,9 +198,7 @@ def test_the_hosts_postprocessing_is_applied(copied, scan):
         return sitk.GetArrayFromImage(sitk.ConnectedComponent(sitk.GetImageFromArray(np.uint8(labels > 0)), True)).max()
 
     assert parts() >= 2
-    (copied / "crossval_results_folds_0").mkdir()
-    choice = {"postprocessing_kwargs": [{"labels_or_regions": [1, 2]}]}
-    (copied / "crossval_results_folds_0/postprocessing.json").write_text(json.dumps(choice))
+    keep_largest_part(copied)
     assert parts() == 1
 
 
@@ -277,14 +281,16 @@ def test_an_int8_ensemble_reports_its_agreement(lab, fresh, copied, volume_expor
     assert "exists" in fresh.run("nnunet-emf", "export", "-m", copied, "-o", file, status=1)
 
 
-def test_distill_makes_a_one_pass_model(lab, volume_model, scan, tmp_path):
-    extra, file = lab.raw / "Dataset001_Phantom/imagesTs", tmp_path / "student.onnx"
-    output = lab.run("nnunet-emf", "distill", "-m", volume_model, "-o", file, "-i", extra, "--epochs", 1)
+def test_distill_makes_a_one_pass_model(lab, copied, scan, tmp_path):
+    extra, file = lab.raw / "Dataset001_Phantom/imagesTs", tmp_path / "out/student.onnx"
+    keep_largest_part(copied)
+    output = lab.run("nnunet-emf", "distill", "-m", copied, "-o", file, "-i", extra, "--epochs", 1)
     held_out = load_json(lab.raw / "Dataset001_Phantom/splits_final.json")[0]["val"]
     assert f"12 training and {len(held_out)} validation cases" in output
     assert "agrees with its teacher to Dice 0." in output
     assert "-pretrained_weights" in output
     student = Predictor(file)
     assert student.spec.mirror_axes == []
+    assert student.spec.keep_largest == [[1, 2]]
     assert mean_dice([(student.predict(scan[0].T, (3, 1.5, 1.5)).labels.T, scan[1])]) > 0.7
-    assert list(tmp_path.iterdir()) == [file]
+    assert list(file.parent.iterdir()) == [file]

@@ -11,7 +11,7 @@ from torch import nn
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.files import read_json
-from nnunet_emf.fold_state import FINAL, locate_folds
+from nnunet_emf.fold_state import FINAL, POSTPROCESSING_FILES, locate_folds
 from nnunet_emf.layout import Layout
 from nnunet_emf.networks.plans import build_from_plans, network_name
 from nnunet_emf.prediction.spec import ModelSpec, count_outputs, flatten
@@ -19,7 +19,7 @@ from nnunet_emf.prediction.spec import ModelSpec, count_outputs, flatten
 
 def _postprocessing(model: Path) -> list[list[int]]:
     """What nnUNetv2_find_best_configuration chose for this model, from its widest cross-validation."""
-    found = sorted(model.glob("crossval_results_folds_*/postprocessing.json"), key=lambda file: len(file.parent.name))
+    found = sorted(model.glob(POSTPROCESSING_FILES), key=lambda file: len(file.parent.name))
     steps = read_json(found[-1])["postprocessing_kwargs"] if found else []
     return [flatten(step["labels_or_regions"]) for step in steps]
 
