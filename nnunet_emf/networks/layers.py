@@ -51,6 +51,9 @@ class Conv(nn.Conv2d):
         super().__init__(inputs, outputs, kernel, stride, (kernel - 1) // 2, groups=groups, bias=bias)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if self.kernel_size[0] == 1 < self.stride[0] and torch.is_grad_enabled():
+            # With AVX-512 and few channels, PyTorch's backward pass of a strided 1x1 corrupts the heap.
+            return F.conv2d(input[..., :: self.stride[0], :: self.stride[1]], weight, bias, groups=self.groups)
         if self.kernel_size[0] % 2 == 0:
             input = F.pad(input, (0, 1, 0, 1))
         return F.conv2d(input, weight, bias, self.stride, self.padding, groups=self.groups)
