@@ -87,7 +87,7 @@ def test_tiles_lie_where_nnunet_puts_them(patch, extra):
 
 def test_a_quarter_turn_moves_image_and_labels_alike():
     labels = torch.arange(8 * 12.0).reshape(1, 1, 8, 12)
-    image, warped = warp(labels * 2, labels, torch.tensor([[[0.0, -1], [1, 0]]]), (4, 6))
+    image, warped = warp(labels * 2, labels, np.array([[[0.0, -1], [1, 0]]]), (4, 6))
     torch.testing.assert_close(warped, torch.rot90(labels[..., 1:7, 4:8], 1, (2, 3)))
     torch.testing.assert_close(image, warped * 2, atol=1e-3, rtol=0)
 

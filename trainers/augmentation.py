@@ -14,6 +14,12 @@ _TURN_CHANCE = 0.15
 _WARP_CHANCE = 0.7
 
 
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """As float32, without waiting for the GPU, so that the next batch is made while it works on this one."""
+    tensor = torch.from_numpy(array).float()
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
 def random_transforms(rng: np.random.Generator, count: int, mirror_axes: Sequence[int]) -> np.ndarray:
     """(count, 2, 2) matrices from a patch's (x, y) to the slice's. What is never mirrored is never turned far."""
     warped = rng.random(count) < _WARP_CHANCE
@@ -28,9 +34,9 @@ def random_transforms(rng: np.random.Generator, count: int, mirror_axes: Sequenc
     return np.stack([cos, -sin, sin, cos], axis=1).reshape(count, 2, 2) * signs[:, None, :]
 
 
-def warp(images: Tensor, labels: Tensor, matrices: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
+def warp(images: Tensor, labels: Tensor, matrices: np.ndarray, size: Sequence[int]) -> tuple[Tensor, Tensor]:
     """Samples patches of `size` about the centres of (batch, channels, y, x) canvases."""
-    to_canvas = matrices / matrices.new_tensor([images.shape[-1], images.shape[-2]])[:, None] * 2
+    to_canvas = to_device(matrices * 2 / [[images.shape[-1]], [images.shape[-2]]], images.device)
     y, x = (torch.arange(side, device=images.device) - (side - 1) / 2 for side in size)
     grid = x[:, None] * to_canvas[:, None, None, :, 0] + y[:, None, None] * to_canvas[:, None, None, :, 1]
     return (
@@ -50,5 +56,5 @@ def vary_intensities(rng: np.random.Generator, images: Tensor, channels: int) ->
     for index in np.flatnonzero(rng.random(count) < 0.15):
         images[index] += torch.randn_like(images[index]) * rng.uniform(0, 0.15)
     changes = rng.uniform(-0.2, 0.2, (2, count, 1)) + rng.uniform(-0.07, 0.07, (2, count, channels))
-    gain, offset = images.new_tensor(np.tile(changes, images.shape[1] // channels))[..., None, None]
+    gain, offset = to_device(np.tile(changes, images.shape[1] // channels), images.device)[..., None, None]
     return torch.addcmul(offset, images, 1 + gain)

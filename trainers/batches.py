@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nnunet_emf.trainers.augmentation import random_transforms, vary_intensities, warp
+from nnunet_emf.trainers.augmentation import random_transforms, to_device, vary_intensities, warp
 from nnunet_emf.trainers.slices import SliceStore
 
 _SHIFT = 0.1
@@ -58,11 +58,7 @@ class Batches:
                 labels[row, 0][target] = self.store.labels(name, z)[source]
                 for offset, plane in enumerate(context):
                     images[row, offset][:, *target] = plane[:, *source]
-        return (
-            torch.from_numpy(images).flatten(1, 2).to(self.device),
-            torch.from_numpy(labels).to(self.device),
-            channels,
-        )
+        return to_device(images, self.device).flatten(1, 2), to_device(labels, self.device), channels
 
     def __next__(self) -> dict[str, Tensor]:
         if not self.augment:
@@ -71,7 +67,7 @@ class Batches:
             matrices = random_transforms(self.rng, self.count, self.store.layout.mirror_axes)
             reach = (np.abs(matrices) @ self.size[::-1]).max(axis=0)[::-1]
             images, labels, channels = self._cut(np.maximum(np.ceil((reach - self.size) / 2), 0).astype(int))
-            images, labels = warp(images, labels, images.new_tensor(matrices), self.size)
+            images, labels = warp(images, labels, matrices, self.size)
             images = vary_intensities(self.rng, images, channels)
         return {"data": images, "target": as_target(labels, self.label_manager)}
 

@@ -39,7 +39,7 @@ class Passes:
         (name, z), (degrees, flip) = self.items[index]
         cos, sin, side = math.cos(math.radians(degrees)), math.sin(math.radians(degrees)), -1 if flip else 1
         image, labels = torch.tensor(self._store.context(name, z)[0]), torch.tensor(self._store.labels(name, z))
-        matrix = torch.tensor([[[side * cos, -sin], [side * sin, cos]]])
+        matrix = np.array([[[side * cos, -sin], [side * sin, cos]]])
         return warp(image[None], labels[None, None].float(), matrix, self._trainer.configuration_manager.patch_size)
 
     def __next__(self) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """The trainers that `nnUNetv2_train -tr` names: the networks, their recipe and their data."""
 
+import math
 import os
 import sys
 from contextlib import nullcontext
@@ -7,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from torch import Tensor, nn
@@ -41,6 +41,7 @@ class LightTrainer(ResumableTrainer):
     is_ddp: bool
     dataloader_train: Any
     _close_ups: Batches | None = None
+    _last_loss: Tensor | float = 0
 
     @exits_plainly
     def __init__(
@@ -186,12 +187,7 @@ class LightTrainer(ResumableTrainer):
         super().on_train_epoch_start()
         self.set_deep_supervision_enabled(True)
 
-    def train_step(self, batch: dict[str, Tensor]) -> dict[str, np.ndarray]:
-        self.before_step()
-        if self._close_ups:
-            self.dataloader_train = self._close_ups if self.schedule.progress < _CLOSE_UP_SHARE else self._whole_patches
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.learning_rate
+    def _learn_from(self, batch: dict[str, Tensor]) -> Tensor:
         self.optimizer.zero_grad()
         loss = self._loss_of(batch)
         scaler = self.grad_scaler or torch.GradScaler(enabled=False)
@@ -200,16 +196,33 @@ class LightTrainer(ResumableTrainer):
         nn.utils.clip_grad_norm_(
             [p for group in self.optimizer.param_groups for p in group["params"]], self.max_gradient_norm
         )
-        value = loss.detach().cpu().numpy()
-        if not np.isfinite(value):
+        scaler.step(self.optimizer)
+        scaler.update()
+        return loss.detach()
+
+    def _check_last_loss(self) -> None:
+        """A step late, as reading it waits for the GPU; but before anything is saved."""
+        if not math.isfinite(value := float(self._last_loss)):
             raise UserError(
                 f"The loss is not finite ({value}) at step {self.schedule.steps}. Training stopped; the last good "
                 "checkpoint is kept. Look for NaN or extreme values in the images."
             )
-        scaler.step(self.optimizer)
-        scaler.update()
+
+    def train_step(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        self._check_last_loss()
+        self.before_step()
+        if self._close_ups:
+            self.dataloader_train = self._close_ups if self.schedule.progress < _CLOSE_UP_SHARE else self._whole_patches
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.learning_rate
+        self._last_loss = loss = self._learn_from(batch)
         self.schedule.steps += 1
-        return {"loss": value}
+        return {"loss": loss}
+
+    def on_train_epoch_end(self, train_outputs: list[dict[str, Tensor]]) -> None:
+        self._check_last_loss()
+        losses = torch.stack([each["loss"] for each in train_outputs])
+        super().on_train_epoch_end([{"loss": losses.mean().item()}])
 
     def on_validation_epoch_start(self) -> None:
         super().on_validation_epoch_start()

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from nnunetv2.evaluation.evaluate_predictions import compute_metrics, save_summary_json
 from nnunetv2.inference.export_prediction import export_prediction_from_logits
 from nnunetv2.utilities.json_export import recursive_fix_for_json_export
@@ -37,6 +38,7 @@ def validate(trainer: Any, save_probabilities: bool) -> None:
     if trainer.is_ddp:
         names = names[trainer.local_rank :: distributed.get_world_size()]
     store = trainer.slice_store(trainer.dataset_class(trainer.preprocessed_dataset_folder, names))
+    torch.backends.cudnn.benchmark = False  # it would try every algorithm again for each size of batch
     backend = TorchBackend([trainer.bare_network], trainer.device)
     tiler = Tiler(
         backend, configuration.patch_size, trainer.layout.slice_offsets, trainer.inference_allowed_mirroring_axes or ()
