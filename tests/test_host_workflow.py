@@ -68,13 +68,13 @@ def test_pretrained_weights_start_fold_all(fresh, volume_model):
     assert len(load_json(fold / "validation/summary.json")["metric_per_case"]) == 10
 
 
-def shorten_stock_training():
+def shorten_stock_training(steps=3):
     from nnunetv2.training.nnUNetTrainer import nnUNetTrainer as stock
 
     start = stock.nnUNetTrainer.on_train_start
 
     def start_short(trainer):
-        trainer.num_epochs, trainer.num_iterations_per_epoch, trainer.num_val_iterations_per_epoch = 1, 3, 1
+        trainer.num_epochs, trainer.num_iterations_per_epoch, trainer.num_val_iterations_per_epoch = 1, steps, 1
         start(trainer)
 
     stock.nnUNetTrainer.on_train_start, stock.default_num_processes = start_short, 1
@@ -99,6 +99,19 @@ def test_a_stock_model_trains_beside_ours_and_they_ensemble(lab, fresh, copied, 
     (comparison,) = load_json(fresh.results / NAME / "report.json")["comparisons"]
     assert (comparison["first"], comparison["cases"]) == (copied.name, 2)
     assert comparison["difference"]["mean"] > 0.2
+
+
+def test_a_stock_3d_model_teaches_a_student(lab, home, tmp_path):
+    for source, target in ((lab.raw, home.raw), (lab.preprocessed, home.preprocessed)):
+        shutil.copytree(source / NAME, target / NAME)
+    home.run("nnUNetv2_preprocess", "-d", 1, "-c", "3d_fullres", "-np", 1)
+    short = partial(shorten_stock_training, steps=60)
+    home.run("nnUNetv2_train", 1, "3d_fullres", 0, "-device", "cpu", prepare=short, nnUNet_n_proc_DA=0)
+    teacher, student = home.results / NAME / "nnUNetTrainer__nnUNetPlans__3d_fullres", tmp_path / "student.onnx"
+    output = home.run("nnunet-emf", "distill", "-m", teacher, "-o", student, "--epochs", 1)
+    assert "-pretrained_weights" not in output
+    home.run("nnunet-emf", "predict", "-m", student, "-i", lab.raw / NAME / "imagesTs", "-o", tmp_path / "masks")
+    assert dice_on_test_cases(lab, tmp_path / "masks") > 0.7
 
 
 def test_zip_export_and_install(lab, volume_model, fresh, tmp_path):
