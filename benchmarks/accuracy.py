@@ -52,7 +52,7 @@ def train_for(dataset: DataSet, name: str, minutes: float, fold: int) -> Path:
     trainer, plans = MODELS[name]
     if plans != "nnUNetPlans":
         write_peer_plans(dataset)
-    return train(dataset, trainer, plans, fold, nnUNet_emf_minutes=minutes, nnUNet_n_proc_DA=0)[0]
+    return train(dataset, trainer, plans, fold, nnUNet_emf_minutes=minutes, nnUNet_n_proc_DA=0)
 
 
 def plot(results: list[dict], file: Path) -> None:

@@ -84,7 +84,6 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
 class Usage:
     seconds: float
     megabytes: float
-    output: str
 
 
 def _kilobytes(pid: int, file: str, field: str) -> int:
@@ -120,20 +119,19 @@ def run(command: str, *arguments: object, **environment: object) -> Usage:
             time.sleep(0.01)
             if time.perf_counter() - sampled > 2:
                 peak, sampled = max(peak, _tree_kilobytes(process.pid)), time.perf_counter()
-        seconds = time.perf_counter() - start
-        file.seek(0)
-        output = file.read()
-    if process.returncode:
-        sys.exit(f"{command} failed:\n{output[-3000:]}")
-    return Usage(seconds, peak / 1024, output)
+        if process.returncode:
+            file.seek(0)
+            sys.exit(f"{command} failed:\n{file.read()[-3000:]}")
+    return Usage(time.perf_counter() - start, peak / 1024)
 
 
-def train(dataset: DataSet, trainer: str, plans: str, fold: int, **environment: object) -> tuple[Path, Usage]:
-    """Trains a fold afresh. Returns the model's folder too."""
+def train(dataset: DataSet, trainer: str, plans: str, fold: int, **environment: object) -> Path:
+    """Trains a fold afresh, and returns the model's folder."""
     model = dataset.folder(folders.RESULTS) / f"{trainer}__{plans}__2d"
     shutil.rmtree(model, ignore_errors=True)
     arguments = (dataset.id, "2d", fold, "-tr", trainer, "-p", plans, "-device", default_device())
-    return model, run("nnUNetv2_train", *arguments, **environment)
+    run("nnUNetv2_train", *arguments, **environment)
+    return model
 
 
 def stock_predict(model: Path, source: Path, output: Path, *options: object) -> Usage:

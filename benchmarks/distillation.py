@@ -1,38 +1,77 @@
-"""A distilled ACDC model against its teacher, and against stock nnU-Net's default of five folds with mirroring.
+"""A distilled ACDC model against its five-fold teacher, and against stock nnU-Net's five folds with mirroring.
 
-The teacher is fold 0 from accuracy.py, so that neither it nor the student has seen that fold's labelled cases.
+Both learn from a data set that lacks fold 0's patients, and are scored on these.
 """
 
 import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from common import SETS, evaluate, heading, make_parser, parse, row, run, stock_predict
-from prediction import exported, trained
+from common import SETS, DataSet, evaluate, heading, make_parser, parse, row, run, stock_predict
+from prediction import trained
+
+from nnunet_emf import folders
+from nnunet_emf.files import read_json
+from nnunet_emf.host.commands import default_device
+from nnunet_emf.machine import usable_cores
+from nnunet_emf.workflow import Run
+
+ACDC, INNER = SETS["acdc"], DataSet("acdc", "acdc", "Dataset028_ACDC")
+
+
+def convert_without_fold_0(data: Path) -> None:
+    cases = read_json(ACDC.folder(folders.RAW) / "splits_final.json")[0]["train"]
+    with tempfile.TemporaryDirectory() as scratch:
+        for patient in {case.split("_")[0] for case in cases}:
+            shutil.copytree(data / ACDC.download / "training" / patient, Path(scratch, "training", patient))
+        run("nnunet-emf", "convert", "acdc", scratch, "--id", INNER.id)
+
+
+def train_teacher(epochs: int) -> Path:
+    teacher = Run(INNER.name, "emf")
+    teacher.prepare()
+
+    def train(fold: str) -> None:
+        arguments = (INNER.id, "2d", fold, *teacher.model_options, "-device", default_device(), "--c")
+        run("nnUNetv2_train", *arguments, nnUNet_emf_epochs=epochs, OMP_NUM_THREADS=1)
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        list(pool.map(train, teacher.missing_folds()))
+    run("nnunet-emf", "run", INNER.id, "--net", "emf")  # chooses the post-processing
+    return teacher.model
 
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--minutes", type=float, default=30, help="the student's training time")
-    parser.add_argument("--no-stock", action="store_true", help="leave out the stock run, a quarter of an hour")
-    options, acdc = parse(parser), SETS["acdc"]
-    acdc.prepare(options.data)
-    teacher, student, masks = trained(acdc, "emf"), options.work / "student.onnx", options.work / "distilled"
+    parser.add_argument("--teacher-epochs", type=int, default=100, help="of each fold")
+    parser.add_argument("--epochs", type=int, default=100, help="the student's")
+    parser.add_argument("--no-stock", action="store_true", help="leave out the stock run, some ten minutes on a CPU")
+    options = parse(parser)
+    ACDC.prepare(options.data)
+    if not INNER.folder(folders.RAW).exists():
+        convert_without_fold_0(options.data)
+    teacher, student = train_teacher(options.teacher_epochs), options.work / f"student-{options.epochs}.onnx"
     if not student.exists():
-        run("nnunet-emf", "distill", "-m", teacher, "-f", 0, "-o", student, "--minutes", options.minutes)
-    images, ten = acdc.held_out(options.work / "acdc-fold0", 0), acdc.held_out(options.work / "acdc-10-cases", 0, 10)
+        run("nnunet-emf", "distill", "-m", teacher, "-o", student, "--epochs", options.epochs)
+    images, ten = ACDC.held_out(options.work / "acdc-fold0", 0), ACDC.held_out(options.work / "acdc-10-cases", 0, 10)
+    masks = options.work / "distilled"
     shutil.rmtree(masks, ignore_errors=True)
 
     heading("Model", "Dice on labelled cases", "Seconds for ten volumes", "Speed")
     stock = None
     if not options.no_stock:  # five folds take the same time whatever their weights
-        stock = stock_predict(trained(acdc, "stock"), ten, masks / "stock", "-f", *[0] * 5).seconds
+        stock = stock_predict(trained(ACDC, "stock"), ten, masks / "stock", "-f", *[0] * 5).seconds
         row("stock, five folds", "", f"{stock:.1f}", "1x")
-    for name, model in {"teacher": exported(teacher), "student": student}.items():
-        run("nnunet-emf", "predict", "-m", model, "-i", images, "-o", masks / name)
-        seconds = sorted(
-            run("nnunet-emf", "predict", "-m", model, "-i", ten, "-o", masks / "ten").seconds for _ in range(3)
-        )[1]
-        dice = evaluate(acdc, masks / name)["mean"]["dice"]["mean"]
-        row(name, f"{dice:.4f}", f"{seconds:.2f}", f"{stock / seconds:.0f}x" if stock else "")
+    models = {"teacher": [teacher], "its fold 0, one pass": [teacher, "-f", 0, "--no-mirror"], "student": [student]}
+    for name, model in models.items():
+        run("nnunet-emf", "predict", "-m", *model, "-i", images, "-o", masks / name)
+        dice, timing = evaluate(ACDC, masks / name)["mean"]["dice"]["mean"], ["", ""]
+        if name == "student":
+            runs = [run("nnunet-emf", "predict", "-m", student, "-i", ten, "-o", masks / "ten") for _ in range(3)]
+            seconds = sorted(each.seconds for each in runs)[1]
+            timing = [f"{seconds:.2f}", f"{stock / seconds:.0f}x" if stock else ""]
+        row(name, f"{dice:.4f}", *timing)
 
 
 if __name__ == "__main__":

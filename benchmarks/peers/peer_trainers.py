@@ -4,7 +4,6 @@ import os
 import time
 from typing import Any
 
-import numpy as np
 import torch
 from dynamic_network_architectures.architectures.unet import PlainConvUNet
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
@@ -27,13 +26,9 @@ class TimedUNetTrainer(nnUNetTrainer):
         start, seconds = time.monotonic(), 60 * float(os.environ[MINUTES_VARIABLE])
         self.on_train_start()
         self.network.train()
-        moments = [time.monotonic()]
         while (progress := (time.monotonic() - start) / seconds) < 1:
             self.optimizer.param_groups[0]["lr"] = self.initial_lr * (1 - progress) ** 0.9
             self.train_step(next(self.dataloader_train))
-            moments.append(time.monotonic())
-        pace = np.diff(moments[(len(moments) - 1) // 2 :]).sum() / max(len(moments) // 2, 1)
-        self.print_to_log_file(f"{len(moments) - 1} steps, the later half at {pace:.5f} s each")
         self.on_train_end()
 
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
