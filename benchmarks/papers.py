@@ -16,6 +16,7 @@ from peers.rival_trainers import RIVALS, Rival
 
 from nnunet_emf import create_network, folders
 from nnunet_emf.files import read_json, write_json
+from nnunet_emf.host.commands import default_device
 from nnunet_emf.machine import keep_freed_memory
 from nnunet_emf.names import FAMILIES
 from nnunet_emf.networks import PRESETS
@@ -56,7 +57,7 @@ def train(dataset: DataSet, paper: str, name: str, length: dict[str, object]) ->
     write_json(folder / f"{plans_name}.json", plans)
     shutil.copy(folder / f"{base}_split.json", folder / f"{plans_name}_split.json")
     trainer = f"{network}{'Rival' if name in RIVALS else 'Paper'}Trainer"
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = default_device()
     run("nnUNetv2_train", dataset.id, "2d", 0, "-tr", trainer, "-p", plans_name, "-device", device, "--c", **length)
     return dataset.folder(folders.RESULTS) / f"{trainer}__{plans_name}__2d"
 
