@@ -7,8 +7,8 @@ from pathlib import Path
 from common import SETS, DataSet, evaluate, heading, make_parser, parse, row, run, stock_predict, train
 from matplotlib.figure import Figure
 
-from nnunet_emf import folders
-from nnunet_emf.files import read_json, write_json
+from nnunet_emf.host import folders
+from nnunet_emf.system.files import read_json, write_json
 
 MINUTES = {"hippocampus": 10, "acdc": 30, "tongue": 10}
 MODELS = {

@@ -14,10 +14,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnunet_emf import folders
-from nnunet_emf.files import read_json
+from nnunet_emf.host import folders
 from nnunet_emf.host.commands import default_device
-from nnunet_emf.machine import file_workers
+from nnunet_emf.system.files import read_json
+from nnunet_emf.system.machine import file_workers
 
 SCRIPTS = Path(sys.executable).parent
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from common import SETS, heading, make_parser, parse, row, run
 
-from nnunet_emf.files import list_files, read_json, write_json
+from nnunet_emf.system.files import list_files, read_json, write_json
 
 COPIES = range(10)
 

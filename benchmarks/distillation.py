@@ -11,11 +11,11 @@ from pathlib import Path
 from common import SETS, DataSet, evaluate, heading, make_parser, parse, row, run, stock_predict
 from prediction import trained
 
-from nnunet_emf import folders
-from nnunet_emf.files import read_json
+from nnunet_emf.host import folders
 from nnunet_emf.host.commands import default_device
-from nnunet_emf.machine import usable_cores
-from nnunet_emf.workflow import Run
+from nnunet_emf.runs.run import Run
+from nnunet_emf.system.files import read_json
+from nnunet_emf.system.machine import usable_cores
 
 ACDC, INNER = SETS["acdc"], DataSet("acdc", "acdc", "Dataset028_ACDC")
 

@@ -6,9 +6,9 @@ import numpy as np
 from common import SETS, heading, make_parser, parse, row, run
 from prediction import exported, trained
 
-from nnunet_emf.files import list_files
 from nnunet_emf.images.geometry import Geometry
 from nnunet_emf.images.volumes import Volume, write_volume
+from nnunet_emf.system.files import list_files
 
 
 def main() -> None:

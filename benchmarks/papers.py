@@ -14,14 +14,14 @@ import torch
 from common import SETS, DataSet, evaluate, heading, make_parser, parse, peak_megabytes, row, run
 from peers.rival_trainers import RIVALS, Rival
 
-from nnunet_emf import create_network, folders
-from nnunet_emf.files import read_json, write_json
+from nnunet_emf import create_network
+from nnunet_emf.host import folders
 from nnunet_emf.host.commands import default_device
-from nnunet_emf.machine import keep_freed_memory
-from nnunet_emf.names import FAMILIES
-from nnunet_emf.networks import PRESETS
+from nnunet_emf.networks.building import all_presets, architecture_entry
 from nnunet_emf.networks.cost import measure_cost
-from nnunet_emf.networks.plans import architecture_entry
+from nnunet_emf.networks.registry import FAMILIES
+from nnunet_emf.system.files import read_json, write_json
+from nnunet_emf.system.machine import keep_freed_memory
 
 PAPERS = {
     "emf": (["acdc", "hippocampus"], 4, ["unet", "unet++", "segformer"]),
@@ -52,7 +52,7 @@ def train(dataset: DataSet, paper: str, name: str, length: dict[str, object]) ->
     if not (folder / f"{base}_2d").exists():
         run("nnUNetv2_plan_and_preprocess", "-d", dataset.id, "-c", "2d", "-pl", f"{network}PaperPlanner", "-np", 2)
     plans = read_json(folder / f"{base}.json") | {"plans_name": plans_name}
-    entry = {"network_class_name": name} if name in RIVALS else architecture_entry(PRESETS[name], (256, 256))
+    entry = {"network_class_name": name} if name in RIVALS else architecture_entry(all_presets()[name], (256, 256))
     plans["configurations"]["2d"]["architecture"] = entry
     write_json(folder / f"{plans_name}.json", plans)
     shutil.copy(folder / f"{base}_split.json", folder / f"{plans_name}_split.json")
@@ -73,13 +73,13 @@ def scores(dataset: DataSet, model: Path) -> str:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--paper", choices=PAPERS, required=True)
-    parser.add_argument("--models", nargs="+", choices=[*PRESETS, *RIVALS], help="default: the paper's table")
+    parser.add_argument("--models", nargs="+", choices=[*all_presets(), *RIVALS], help="default: the paper's table")
     parser.add_argument("--minutes", type=float, help="train each model this long")
     parser.add_argument("--epochs", type=int, help="or this many epochs; the papers took 200 and 50")
     options = parse(parser)
     sets, classes, rivals = PAPERS[options.paper]
     installed = rivals if find_spec("segmentation_models_pytorch") else []
-    names = options.models or [*installed, *(name for name in PRESETS if name.startswith(options.paper))]
+    names = options.models or [*installed, *(name for name in all_presets() if name.startswith(options.paper))]
 
     if options.minutes or options.epochs:
         length = {"nnUNet_emf_minutes": options.minutes or "", "nnUNet_emf_epochs": options.epochs or ""}

@@ -12,9 +12,10 @@ import numpy as np
 from accuracy import MODELS, train_for
 from common import SETS, DataSet, Usage, heading, make_parser, parse, row, run, stock_predict
 
-from nnunet_emf import Predictor, folders
-from nnunet_emf.agreement import mean_dice
+from nnunet_emf import Predictor
+from nnunet_emf.host import folders
 from nnunet_emf.host.reader import EMFImageIO
+from nnunet_emf.measures.agreement import mean_dice
 
 
 def trained(dataset: DataSet, name: str) -> Path:

@@ -7,13 +7,13 @@ from itertools import product
 
 from common import SETS, DataSet, heading, make_parser, parse, row, run, train
 
-from nnunet_emf import folders
-from nnunet_emf.files import read_json, write_json
-from nnunet_emf.fold_state import summary_file
-from nnunet_emf.machine import usable_cores
-from nnunet_emf.names import FAMILIES
+from nnunet_emf.host import folders
+from nnunet_emf.host.fold_state import summary_file
+from nnunet_emf.networks.building import build_from_plans
 from nnunet_emf.networks.cost import measure_cost
-from nnunet_emf.networks.plans import build_from_plans
+from nnunet_emf.networks.registry import FAMILIES
+from nnunet_emf.system.files import read_json, write_json
+from nnunet_emf.system.machine import usable_cores
 
 
 @dataclass(frozen=True)

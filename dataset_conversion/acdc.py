@@ -7,7 +7,7 @@ from pathlib import Path
 from nnunet_emf.dataset_conversion.cases import Case, case_name
 from nnunet_emf.dataset_conversion.scans import ScanSource
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import list_files
+from nnunet_emf.system.files import list_files
 
 UNUSED_ENDINGS = ("_4d.nii.gz", "_4d.nii")
 _LAST_TRAINING_PATIENT = 100

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import atomic_write
-from nnunet_emf.progress import progress_bar
+from nnunet_emf.system.files import atomic_write
+from nnunet_emf.system.progress import progress_bar
 
 MAX_UNPACKED_BYTES = 200 * 10**9
 

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image
 
 from nnunet_emf.errors import UserError, listing
-from nnunet_emf.machine import map_in_threads
-from nnunet_emf.progress import progress_bar
+from nnunet_emf.system.machine import map_in_threads
+from nnunet_emf.system.progress import progress_bar
 
 Finding = TypeVar("Finding")
 

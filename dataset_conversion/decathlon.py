@@ -7,8 +7,8 @@ from typing import Any
 from nnunet_emf.dataset_conversion.cases import Case, case_name, patient_of
 from nnunet_emf.dataset_conversion.scans import ScanSource
 from nnunet_emf.errors import UserError, listing
-from nnunet_emf.files import is_clutter, list_files, read_json, split_ending
 from nnunet_emf.images.volumes import VOLUME_ENDINGS
+from nnunet_emf.system.files import is_clutter, list_files, read_json, split_ending
 
 
 def _by_number(names: dict[str, str]) -> list[str]:

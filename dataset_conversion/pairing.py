@@ -6,8 +6,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from nnunet_emf.dataset_conversion.cases import Case, case_name, patient_of
-from nnunet_emf.files import list_files, split_ending
 from nnunet_emf.images.photos import PHOTO_ENDINGS, UNREADABLE_ENDINGS
+from nnunet_emf.system.files import list_files, split_ending
 
 _MASK_WORD = r"(?:masks?|seg(?:mentation)?|labels?|gt|annotation)"
 _MASK_MARK = re.compile(rf"[-_. ]{_MASK_WORD}$|(?:^|(?<=/)){_MASK_WORD}[-_. ]?")

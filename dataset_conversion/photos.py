@@ -13,8 +13,8 @@ from nnunet_emf.dataset_conversion.mask_classes import Classes, Contents, declar
 from nnunet_emf.dataset_conversion.mask_values import Mask, read_mask
 from nnunet_emf.dataset_conversion.pairing import pair_files
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import list_files
 from nnunet_emf.images.photos import as_rgb, open_picture, save_picture, turn_upright
+from nnunet_emf.system.files import list_files
 
 _TONGUE_LAYOUTS = (("dataset", "groundtruth/mask"), ("images", "masks"), ("images", "labels"))
 

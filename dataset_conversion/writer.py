@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from nnunet_emf import folders
 from nnunet_emf.dataset_conversion.cases import Case, Source, case_name
 from nnunet_emf.dataset_conversion.splits import FOLDS, make_splits
 from nnunet_emf.errors import UserError, listing
-from nnunet_emf.files import write_json
+from nnunet_emf.host import folders
 from nnunet_emf.images.overlay import contact_sheet, overlay
-from nnunet_emf.machine import map_in_threads
-from nnunet_emf.progress import progress_bar
+from nnunet_emf.system.files import write_json
+from nnunet_emf.system.machine import map_in_threads
+from nnunet_emf.system.progress import progress_bar
 
 SHEET_CASES = 100
 SHEET_NAME = "contact_sheet.png"

@@ -3,7 +3,7 @@
 Every Python start imports this file (see host/discovery.py), so it imports nothing until a name is used.
 """
 
-_HOMES = {"create_network": "nnunet_emf.networks", "Predictor": "nnunet_emf.prediction.predictor"}
+_HOMES = {"create_network": "nnunet_emf.networks.building", "Predictor": "nnunet_emf.prediction.predictor"}
 
 
 def __getattr__(name: str):  # type: ignore[no-untyped-def]  # noqa: ANN202 (typing.Any would slow every start)

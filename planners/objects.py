@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from nnunet_emf.images.slices import pixel_spacing
-from nnunet_emf.layout import Layout
+from nnunet_emf.pipeline.layout import Layout
 
 _CASES, _SLICES = 24, 8
 

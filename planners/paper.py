@@ -7,16 +7,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar
 
-from nnunet_emf import layout
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import read_json, write_json
-from nnunet_emf.folders import PREPROCESSED, folder
-from nnunet_emf.layout import Layout
-from nnunet_emf.names import FAMILIES, PRESET_VARIABLE
-from nnunet_emf.networks import PRESETS
-from nnunet_emf.networks.plans import architecture_entry
+from nnunet_emf.host.folders import PREPROCESSED, folder
+from nnunet_emf.host.variables import PRESET_VARIABLE
+from nnunet_emf.networks.building import architecture_entry
+from nnunet_emf.networks.registry import FAMILIES
+from nnunet_emf.pipeline import layout
+from nnunet_emf.pipeline.layout import Layout
 from nnunet_emf.planners.planners import LightPlanner
-from nnunet_emf.planners.rules import PAPER_PRESETS, PREPROCESSING
+from nnunet_emf.planners.rules import PREPROCESSING
+from nnunet_emf.system.files import read_json, write_json
 
 SIDE = 256
 
@@ -53,8 +53,8 @@ class PaperPlanner(LightPlanner):
         return list(patients.values())
 
     def fit(self, stock: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-        preset = os.environ.get(PRESET_VARIABLE) or PAPER_PRESETS[self.family]
-        choices = [name for name in PRESETS if name.startswith(self.family)]
+        preset = os.environ.get(PRESET_VARIABLE) or FAMILIES[self.family].paper_preset
+        choices = FAMILIES[self.family].presets
         if preset not in choices:
             raise UserError(f"{PRESET_VARIABLE} must be one of {', '.join(choices)}, not {preset!r}.")
         configuration = stock["configurations"]["2d"] | PREPROCESSING
@@ -63,7 +63,7 @@ class PaperPlanner(LightPlanner):
             "patch_size": [SIDE, SIDE],
             "median_image_size_in_voxels": [SIDE, SIDE],
             "spacing": [1 / SIDE] * 2,
-            "architecture": architecture_entry(PRESETS[preset], [SIDE, SIDE]),
+            "architecture": architecture_entry(choices[preset], [SIDE, SIDE]),
             layout.KEY: asdict(Layout(scaling="both sides", mirror_axes=())),
         }
         split = self.split(self._patients())

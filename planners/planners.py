@@ -8,7 +8,7 @@ from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner
 from nnunetv2.utilities.json_export import recursive_fix_for_json_export
 
 from nnunet_emf.errors import exits_plainly, listing
-from nnunet_emf.names import FAMILIES
+from nnunet_emf.networks.registry import FAMILIES
 from nnunet_emf.planners.rules import Dataset, resolve_plans
 
 
@@ -43,9 +43,6 @@ class LightPlanner(ExperimentPlanner):
         return self.plans
 
 
-class EMFformerPlanner(LightPlanner):
-    family = "emf"
-
-
-class PPANPlanner(LightPlanner):
-    family = "ppan"
+# Each family's planner, such as EMFformerPlanner and PPANPlanner.
+for _name, _family in FAMILIES.items():
+    globals()[_family.planner] = type(_family.planner, (LightPlanner,), {"family": _name})

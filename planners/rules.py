@@ -4,25 +4,25 @@ import math
 import os
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
-from nnunet_emf import layout
 from nnunet_emf.errors import UserError
+from nnunet_emf.host.variables import SIZE_VARIABLE, SIZES
 from nnunet_emf.images.geometry import THICK_SLICE_RATIO
 from nnunet_emf.images.photos import PHOTO_ENDINGS
-from nnunet_emf.layout import Layout
-from nnunet_emf.names import SIZE_VARIABLE, SIZES
-from nnunet_emf.networks import PRESETS, EMFConfig, PPANConfig
+from nnunet_emf.networks.base import NetworkConfig
+from nnunet_emf.networks.building import architecture_entry, build_from_plans
 from nnunet_emf.networks.cost import measure_cost
-from nnunet_emf.networks.plans import architecture_entry, build_from_plans
+from nnunet_emf.networks.registry import FAMILIES
+from nnunet_emf.pipeline import layout
+from nnunet_emf.pipeline.layout import Layout
 from nnunet_emf.planners.objects import Objects, measure_objects
 
 WIDTH_FACTORS = {"tiny": 0.5, "small": 1.0, "large": 2.0}
-PAPER_PRESETS = {"emf": "emf-paper", "ppan": "ppan-v4"}
 PREPROCESSING: dict[str, Any] = {
     "preprocessor_name": "EMFPreprocessor",
     **{f"resampling_fn_{purpose}": "emf_resample_slices" for purpose in ("data", "seg", "probabilities")},
@@ -71,28 +71,13 @@ def _slice_offsets(depth: float, ratio: float) -> tuple[int, ...]:
     return tuple(range(-reach, reach + 1))
 
 
-def _network_config(family: str, size: str, patch: Sequence[int], thickness: float) -> EMFConfig | PPANConfig:
+def _network_config(family: str, size: str, patch: Sequence[int], thickness: float) -> NetworkConfig:
+    entry = FAMILIES[family]
     if size == "paper":
-        return PRESETS[PAPER_PRESETS[family]]
+        return entry.presets[entry.paper_preset]
     stride = 1 if max(patch) <= 96 or thickness < 2.5 else 2
     levels = int(np.clip(math.log2(min(patch) / stride / 4) + 1, 3, 5))
-
-    def scaled(widths: Sequence[int]) -> tuple[int, ...]:
-        return tuple(_round_up(width * WIDTH_FACTORS[size], 8) for width in widths)
-
-    config = PRESETS[f"{family}-small"]
-    if isinstance(config, PPANConfig):
-        widths = scaled(config.widths[:levels])
-        return replace(config, first_stride=stride, widths=widths, bottom_width=widths[-1] * 3 // 2)
-    stages = levels - len(config.stem_widths)
-    return replace(
-        config,
-        first_stride=stride,
-        stem_widths=scaled(config.stem_widths),
-        widths=scaled(config.widths[:stages]),
-        depths=config.depths[:stages],
-        heads=config.heads[:stages],
-    )
+    return entry.presets[entry.default_preset].fitted(stride, levels, lambda w: _round_up(w * WIDTH_FACTORS[size], 8))
 
 
 def _choose_resolution(

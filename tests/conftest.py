@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 from samples import Home, write_photos
 
-from nnunet_emf.phantom import write_phantoms
+from nnunet_emf.runs.phantom import write_phantoms
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from nnunet_emf.cli import main
-from nnunet_emf.folders import VARIABLES
+from nnunet_emf.host.folders import VARIABLES
 
 SCRIPTS = Path(sys.executable).parent
 FORKS = multiprocessing.get_context("forkserver")

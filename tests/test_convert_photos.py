@@ -10,8 +10,8 @@ import pytest
 from PIL import Image, ImageFilter
 from samples import blob, cli, load_json, photo_of, pixels, snapshot, write_photos
 
-from nnunet_emf.agreement import mean_dice
 from nnunet_emf.dataset_conversion import photos
+from nnunet_emf.measures.agreement import mean_dice
 
 # What turns an upright picture into the stored pixels of each EXIF orientation.
 TO_STORED = {

@@ -17,7 +17,7 @@ import pytest
 import SimpleITK as sitk
 from samples import cli, edit_json, load_json, save_nifti, snapshot, voxels
 
-from nnunet_emf.phantom import write_phantoms
+from nnunet_emf.runs.phantom import write_phantoms
 
 SPACING = (1.25, 1.25, 8.0)
 

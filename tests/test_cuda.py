@@ -9,7 +9,7 @@ import torch
 from samples import edit_json, load_json, voxels
 
 from nnunet_emf import Predictor
-from nnunet_emf.agreement import mean_dice
+from nnunet_emf.measures.agreement import mean_dice
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nnunet_emf.networks.attention import SerialVectorAttention
-from nnunet_emf.networks.emf_former import DSPConv
-from nnunet_emf.networks.emf_heads import SegFormerHead
+from nnunet_emf.networks.emf.attention import SerialVectorAttention
+from nnunet_emf.networks.emf.heads import SegFormerHead
+from nnunet_emf.networks.emf.network import DSPConv
 
 
 def randomised(module):

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.layout import Layout
-from nnunet_emf.networks.plans import build_from_plans
+from nnunet_emf.networks.building import build_from_plans
+from nnunet_emf.pipeline.layout import Layout
 
 EMF = {
     "widths": [8, 16],

@@ -9,8 +9,8 @@ import torch
 from nnunetv2.evaluation.evaluate_predictions import compute_metrics_on_folder
 from samples import edit_json, load_json, save_nifti, voxels
 
-from nnunet_emf.agreement import mean_dice
 from nnunet_emf.host.reader import EMFImageIO
+from nnunet_emf.measures.agreement import mean_dice
 from nnunet_emf.trainers import resumable
 
 NAME = "Dataset001_Phantom"

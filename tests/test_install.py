@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from nnunet_emf.host.discovery import HOMES
+from nnunet_emf.host.discovery import homes
 
+HOMES = homes()
 PROJECT, SITE = Path(__file__).parents[1], Path(sysconfig.get_path("purelib"))
 SEARCH = """
 import importlib.util, nnunetv2

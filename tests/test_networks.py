@@ -4,9 +4,11 @@ import pytest
 import torch
 
 from nnunet_emf import create_network
-from nnunet_emf.networks import PRESETS, EMFConfig
+from nnunet_emf.networks.building import all_presets
 from nnunet_emf.networks.cost import measure_cost
+from nnunet_emf.networks.emf import EMFConfig
 
+PRESETS = all_presets()
 PATCH = (37, 70)
 
 

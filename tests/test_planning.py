@@ -13,10 +13,10 @@ from PIL import Image
 from samples import blob, load_json, save_nifti
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.machine import usable_cores
-from nnunet_emf.phantom import make_phantom
+from nnunet_emf.pipeline.tiles import tile_starts
 from nnunet_emf.planners.rules import Dataset, resolve_plans
-from nnunet_emf.prediction.tiles import tile_starts
+from nnunet_emf.runs.phantom import make_phantom
+from nnunet_emf.system.machine import usable_cores
 from nnunet_emf.trainers.augmentation import warp
 from nnunet_emf.trainers.optimizer import orthogonalise
 from nnunet_emf.trainers.schedule import Schedule

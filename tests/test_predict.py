@@ -14,10 +14,10 @@ from PIL import Image
 from samples import blob, cli, edit_json, load_json, photo_of, pixels, save_nifti, snapshot, voxels
 
 from nnunet_emf import Predictor
-from nnunet_emf.agreement import mean_dice
 from nnunet_emf.errors import UserError
-from nnunet_emf.phantom import make_phantom
+from nnunet_emf.measures.agreement import mean_dice
 from nnunet_emf.prediction.onnx_backend import import_runtime
+from nnunet_emf.runs.phantom import make_phantom
 
 AFFINE = np.diag([-1.5, -1.5, 3, 1])
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 from samples import FORKS, Home, edit_json, load_json, snapshot, wait_for
 
-from nnunet_emf.folders import PREPROCESSED, folder
+from nnunet_emf.host.folders import PREPROCESSED, folder
 
 NAME, TRAINER = "Dataset001_Phantom", "EMFformerTrainer"
 MODEL = f"{NAME}/{TRAINER}__nnUNetPlans__2d"

@@ -13,9 +13,10 @@ from nnunetv2.training.loss.robust_ce_loss import RobustCrossEntropyLoss
 from torch import Tensor, nn
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import read_json, write_json
-from nnunet_emf.names import DICE_LOSS_VARIABLE, FAMILIES
+from nnunet_emf.host.variables import DICE_LOSS_VARIABLE
+from nnunet_emf.networks.registry import FAMILIES
 from nnunet_emf.planners.paper import split_file
+from nnunet_emf.system.files import read_json, write_json
 from nnunet_emf.trainers.augmentation import warp
 from nnunet_emf.trainers.loss import PyramidLoss
 from nnunet_emf.trainers.paper_loss import THRESHOLDS, PPANLoss, as_probability, iou_by_threshold

@@ -9,8 +9,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import read_json, write_json
-from nnunet_emf.fold_state import LOCK_NAME, checkpoints, is_running
+from nnunet_emf.host.fold_state import LOCK_NAME, checkpoints, is_running
+from nnunet_emf.system.files import read_json, write_json
 
 Plans = dict[str, Any]
 

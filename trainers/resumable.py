@@ -16,9 +16,9 @@ from nnunetv2.utilities.crossval_split import generate_crossval_split
 from torch import distributed
 
 from nnunet_emf.errors import UserError, exits_plainly
-from nnunet_emf.files import atomic_write, write_json
-from nnunet_emf.fold_state import FINAL, LATEST, PROGRESS_NAME, checkpoints, summary_file
-from nnunet_emf.progress import progress_bar
+from nnunet_emf.host.fold_state import FINAL, LATEST, PROGRESS_NAME, checkpoints, summary_file
+from nnunet_emf.system.files import atomic_write, write_json
+from nnunet_emf.system.progress import progress_bar
 from nnunet_emf.trainers.interruptions import noting_signals
 from nnunet_emf.trainers.results_folder import claim_fold
 from nnunet_emf.trainers.schedule import DEFAULT_EPOCHS, Schedule

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.names import EPOCHS_VARIABLE, MINUTES_VARIABLE
+from nnunet_emf.host.variables import EPOCHS_VARIABLE, MINUTES_VARIABLE
 
 DEFAULT_EPOCHS = 100
 _FIRST_TIMED_STEPS = 5

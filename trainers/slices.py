@@ -9,7 +9,7 @@ import numpy as np
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.images.slices import neighbours, pixel_spacing, planned_shape, resize_labels, resize_slices
-from nnunet_emf.layout import Layout
+from nnunet_emf.pipeline.layout import Layout
 
 _CACHE_BYTES = 2 << 30
 _SMALL_CASE_VOXELS = 1 << 20

@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from nnunet_emf.errors import UserError, exits_plainly, listing
-from nnunet_emf.files import list_files, read_json
-from nnunet_emf.layout import Layout
-from nnunet_emf.machine import keep_freed_memory, usable_cores
-from nnunet_emf.names import FAMILIES
-from nnunet_emf.networks.plans import build_from_plans, network_name
+from nnunet_emf.networks.building import build_from_plans, planned_family
+from nnunet_emf.networks.registry import FAMILIES
+from nnunet_emf.pipeline.layout import Layout
 from nnunet_emf.planners.rules import Dataset, resolve_plans
+from nnunet_emf.system.files import list_files, read_json
+from nnunet_emf.system.machine import keep_freed_memory, usable_cores
 from nnunet_emf.trainers.batches import Batches, class_priors
 from nnunet_emf.trainers.loss import PyramidLoss
 from nnunet_emf.trainers.optimizer import MuonAdamW
@@ -92,8 +92,7 @@ class LightTrainer(ResumableTrainer):
 
     def _resolve_plans(self) -> dict[str, Any]:
         given, base = self.plans_manager.plans, Path(self.preprocessed_dataset_folder_base)
-        found = network_name(self.configuration_manager.configuration)
-        if found == FAMILIES[self.family].network:
+        if planned_family(self.configuration_manager.configuration) == FAMILIES[self.family]:
             return given
         label_files = [str(file) for file in list_files(base / "gt_segmentations")]
         dataset = Dataset(self.dataset_json, read_json(base / "dataset_fingerprint.json"), label_files)
@@ -234,9 +233,6 @@ class LightTrainer(ResumableTrainer):
         validate(self, save_probabilities)
 
 
-class EMFformerTrainer(LightTrainer):
-    family = "emf"
-
-
-class PPANTrainer(LightTrainer):
-    family = "ppan"
+# Each family's trainer, such as EMFformerTrainer and PPANTrainer.
+for _name, _family in FAMILIES.items():
+    globals()[_family.trainer] = type(_family.trainer, (LightTrainer,), {"family": _name})

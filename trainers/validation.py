@@ -9,12 +9,12 @@ from nnunetv2.inference.export_prediction import export_prediction_from_logits
 from nnunetv2.utilities.json_export import recursive_fix_for_json_export
 from torch import distributed
 
-from nnunet_emf.files import atomic_write
-from nnunet_emf.fold_state import summary_file
-from nnunet_emf.machine import map_in_threads
-from nnunet_emf.prediction.tiles import Tiler
+from nnunet_emf.host.fold_state import summary_file
+from nnunet_emf.pipeline.tiles import Tiler
 from nnunet_emf.prediction.torch_backend import TorchBackend
-from nnunet_emf.progress import progress_bar
+from nnunet_emf.system.files import atomic_write
+from nnunet_emf.system.machine import map_in_threads
+from nnunet_emf.system.progress import progress_bar
 
 
 def _summarise(cases: list[dict[str, Any]]) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from dynamic_network_architectures.architectures.unet import PlainConvUNet
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from torch import nn
 
-from nnunet_emf.machine import keep_freed_memory
-from nnunet_emf.names import MINUTES_VARIABLE
+from nnunet_emf.host.variables import MINUTES_VARIABLE
+from nnunet_emf.system.machine import keep_freed_memory
 from nnunet_emf.trainers.trainers import EMFformerTrainer
 
 

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnunet_emf import folders
 from nnunet_emf.errors import UserError
+from nnunet_emf.host import folders
 
 if TYPE_CHECKING:
     from nnunet_emf.dataset_conversion.cases import Source

@@ -6,7 +6,7 @@ from typing import Any
 
 from nnunet_emf.cli.arguments import add_command, add_device, add_length, fold
 from nnunet_emf.errors import UserError, listing
-from nnunet_emf.names import FAMILIES
+from nnunet_emf.networks.registry import FAMILIES
 
 
 def shard(text: str) -> tuple[int, int]:
@@ -62,7 +62,7 @@ def _predict(options: Namespace) -> None:
 
 
 def _export(options: Namespace) -> None:
-    from nnunet_emf.prediction.export import export_model
+    from nnunet_emf.export.command import export_model
 
     print(
         export_model(
@@ -72,8 +72,8 @@ def _export(options: Namespace) -> None:
 
 
 def _distill(options: Namespace) -> None:
-    from nnunet_emf.distill import distill
-    from nnunet_emf.workflow import Run
+    from nnunet_emf.runs.distill import distill
+    from nnunet_emf.runs.run import Run
 
     student = Run("", options.net, minutes=options.minutes, epochs=options.epochs, device=options.device)
     print(distill(options.model, options.folds, options.input, options.output, student, options.overwrite))

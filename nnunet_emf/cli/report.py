@@ -4,11 +4,11 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from nnunet_emf import folders
 from nnunet_emf.cli.arguments import add_command, fold, positive
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import check_free
-from nnunet_emf.names import NSD_TOLERANCE, REPORT_NAME
+from nnunet_emf.host import folders
+from nnunet_emf.report import NSD_TOLERANCE, REPORT_NAME
+from nnunet_emf.system.files import check_free
 
 
 def add_commands(commands: Any) -> None:

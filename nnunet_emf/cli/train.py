@@ -5,13 +5,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnunet_emf import folders
 from nnunet_emf.cli.arguments import add_command, add_device, add_length, fold, positive
 from nnunet_emf.errors import UserError
-from nnunet_emf.names import FAMILIES, SIZES
+from nnunet_emf.host import folders
+from nnunet_emf.host.variables import SIZES
+from nnunet_emf.networks.registry import FAMILIES
 
 if TYPE_CHECKING:
-    from nnunet_emf.workflow import Run
+    from nnunet_emf.runs.run import Run
 
 
 def time_limit(text: str) -> int:
@@ -59,13 +60,13 @@ def add_commands(commands: Any) -> None:
 
 
 def _demo(options: Namespace) -> None:
-    from nnunet_emf.demo import run_demo
+    from nnunet_emf.runs.demo import run_demo
 
     run_demo(options.out, options.net, options.minutes)
 
 
 def _planned_run(options: Namespace, device: str | None, gpus: int = 1) -> "Run":
-    from nnunet_emf.workflow import Run
+    from nnunet_emf.runs.run import Run
 
     for variable in folders.VARIABLES:
         folders.folder(variable)
@@ -83,7 +84,7 @@ def _run(options: Namespace) -> None:
 
 
 def _submit(options: Namespace) -> None:
-    from nnunet_emf.cluster.submit import Prediction, Resources, submit
+    from nnunet_emf.runs.cluster.submit import Prediction, Resources, submit
 
     run = _planned_run(options, "cuda" if options.gpus > 0 else "cpu", options.gpus)
     resources = Resources(
@@ -99,6 +100,6 @@ def _submit(options: Namespace) -> None:
 
 
 def _status(options: Namespace) -> None:
-    from nnunet_emf.status import status_table
+    from nnunet_emf.runs.status import status_table
 
     print(status_table(folders.dataset_name(options.dataset)))

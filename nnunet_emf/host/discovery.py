@@ -14,21 +14,23 @@ if TYPE_CHECKING:
 
 _HOST_FINDER = "nnunetv2.utilities.find_class_by_name"
 
-# Saved plans and checkpoints hold these names, so none is ever renamed or dropped.
-HOMES = {
-    "EMFformerTrainer": "nnunet_emf.trainers.trainers",
-    "PPANTrainer": "nnunet_emf.trainers.trainers",
-    "EMFformerPlanner": "nnunet_emf.planners.planners",
-    "PPANPlanner": "nnunet_emf.planners.planners",
-    "EMFformerPaperTrainer": "nnunet_emf.trainers.paper",
-    "PPANPaperTrainer": "nnunet_emf.trainers.paper",
-    "EMFformerPaperPlanner": "nnunet_emf.planners.paper",
-    "PPANPaperPlanner": "nnunet_emf.planners.paper",
-    "EMFSignedByteNormalization": "nnunet_emf.host.preprocessor",
-    "EMFImageIO": "nnunet_emf.host.reader",
-    "EMFPreprocessor": "nnunet_emf.host.preprocessor",
-    "emf_resample_slices": "nnunet_emf.host.preprocessor",
-}
+
+def homes() -> dict[str, str]:
+    """The module of each name. Saved plans and checkpoints hold these names, so none is ever renamed or dropped."""
+    from nnunet_emf.networks.registry import FAMILIES
+
+    return {
+        **{family.trainer: "nnunet_emf.trainers.trainers" for family in FAMILIES.values()},
+        **{family.planner: "nnunet_emf.planners.planners" for family in FAMILIES.values()},
+        "EMFformerPaperTrainer": "nnunet_emf.trainers.paper",
+        "PPANPaperTrainer": "nnunet_emf.trainers.paper",
+        "EMFformerPaperPlanner": "nnunet_emf.planners.paper",
+        "PPANPaperPlanner": "nnunet_emf.planners.paper",
+        "EMFSignedByteNormalization": "nnunet_emf.host.preprocessor",
+        "EMFImageIO": "nnunet_emf.host.reader",
+        "EMFPreprocessor": "nnunet_emf.host.preprocessor",
+        "emf_resample_slices": "nnunet_emf.host.preprocessor",
+    }
 
 
 def _wrap(module: "Any") -> None:
@@ -36,11 +38,12 @@ def _wrap(module: "Any") -> None:
     from importlib import import_module
 
     host_search = module.recursive_find_python_class
+    modules = homes()
 
     @wraps(host_search)
     def search(folder: str, class_name: str, *args: "Any", **kwargs: "Any") -> "Any":
-        if class_name in HOMES:
-            return getattr(import_module(HOMES[class_name]), class_name)
+        if class_name in modules:
+            return getattr(import_module(modules[class_name]), class_name)
         return host_search(folder, class_name, *args, **kwargs)
 
     module.recursive_find_python_class = search

@@ -10,7 +10,7 @@ from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPre
 
 from nnunet_emf.images.slices import pixel_spacing, resize_labels, resize_slices, with_context
 from nnunet_emf.images.volumes import check_intensities
-from nnunet_emf.layout import Layout
+from nnunet_emf.pipeline.layout import Layout
 
 Case = tuple[np.ndarray, np.ndarray, dict[str, Any]]
 

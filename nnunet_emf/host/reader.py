@@ -9,10 +9,10 @@ import numpy as np
 from nnunetv2.imageio.base_reader_writer import BaseReaderWriter
 from PIL import Image
 
-from nnunet_emf.files import atomic_write, split_ending
 from nnunet_emf.images.geometry import AxisOrder, Geometry
 from nnunet_emf.images.photos import PHOTO_ENDINGS, open_picture, read_photo, save_picture
 from nnunet_emf.images.volumes import VOLUME_ENDINGS, Volume, read_channels, read_volume, write_volume
+from nnunet_emf.system.files import atomic_write, split_ending
 
 Properties = dict[str, Any]
 

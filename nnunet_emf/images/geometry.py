@@ -49,6 +49,9 @@ class Geometry:
         return Geometry(self.spacing[:3], self.origin[:3], tuple(self._matrix()[:3, :3].flat), self.nifti_header)
 
 
+PICTURE = Geometry((1.0, 1.0), (0.0, 0.0), (1.0, 0.0, 0.0, 1.0))
+
+
 @dataclass(frozen=True)
 class AxisOrder:
     """A lossless turn of the last three axes of an array: a transposition, then flips."""

@@ -17,8 +17,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import split_ending
 from nnunet_emf.images.geometry import LPS_TO_RAS, AxisOrder, Geometry
+from nnunet_emf.system.files import split_ending
 
 NIFTI_ENDINGS = (".nii.gz", ".nii")
 VOLUME_ENDINGS = (*NIFTI_ENDINGS, ".nrrd", ".mha", ".nhdr", ".mhd", ".gipl")

@@ -1,13 +1,30 @@
 """What nnU-Net needs of a network."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import Field
+from typing import Any, ClassVar, Protocol, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nnunet_emf.networks.layers import Classifier
+
+
+class NetworkConfig(Protocol):
+    """A frozen dataclass whose fields are the keywords of its family's network."""
+
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+    @property
+    def first_stride(self) -> int: ...
+
+    @property
+    def total_stride(self) -> int: ...
+
+    def fitted(self, first_stride: int, levels: int, scale_width: Callable[[int], int]) -> Self:
+        """The same design with the planner's choices."""
 
 
 class Decoder(nn.Module):

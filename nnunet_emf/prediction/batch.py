@@ -11,14 +11,14 @@ import numpy as np
 from PIL import Image
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import atomic_write
 from nnunet_emf.images.overlay import PALETTE, fullest_slice, overlay
 from nnunet_emf.images.photos import picture_note, save_picture
 from nnunet_emf.images.volumes import Volume, volume_note, write_volume
-from nnunet_emf.machine import file_workers, map_in_threads
 from nnunet_emf.prediction.jobs import Job, find_jobs
 from nnunet_emf.prediction.predictor import Predictor, Segmentation
-from nnunet_emf.progress import progress_bar
+from nnunet_emf.system.files import atomic_write
+from nnunet_emf.system.machine import file_workers, map_in_threads
+from nnunet_emf.system.progress import progress_bar
 
 _NOTE = "predicted by nnunet-emf"
 _LARGE_FILE_BYTES = 50 << 20

@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import atomic_write
 from nnunet_emf.images.overlay import contact_sheet
-from nnunet_emf.networks import SegmentationNetwork
+from nnunet_emf.networks.base import SegmentationNetwork
 from nnunet_emf.prediction.predictor import Predictor
+from nnunet_emf.system.files import atomic_write
 
 _SIDE = 256
 

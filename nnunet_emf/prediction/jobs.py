@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import list_files, split_ending
 from nnunet_emf.images.dicom import is_dicom, list_series
 from nnunet_emf.images.photos import PHOTO_ENDINGS, UNREADABLE_ENDINGS
 from nnunet_emf.images.volumes import VOLUME_ENDINGS
-from nnunet_emf.prediction.spec import ModelSpec
+from nnunet_emf.pipeline.spec import ModelSpec
+from nnunet_emf.system.files import list_files, split_ending
 
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
 _ONE_FILE_ENDINGS = {".nhdr": ".nrrd", ".mhd": ".mha"}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.machine import usable_cores
-from nnunet_emf.prediction.spec import METADATA_KEY, ModelSpec
+from nnunet_emf.pipeline.spec import METADATA_KEY, ModelSpec
+from nnunet_emf.system.machine import usable_cores
 
 PATCHES, LOGITS = "patches", "logits"
 PIXELS, MASK, SCORES, BOX = "pixels", "mask", "scores", "box"

@@ -10,16 +10,16 @@ import numpy as np
 import SimpleITK as sitk
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import split_ending
 from nnunet_emf.images.dicom import read_dicom
 from nnunet_emf.images.geometry import AxisOrder, Geometry
 from nnunet_emf.images.photos import PHOTO_ENDINGS, read_photo
 from nnunet_emf.images.slices import pixel_spacing, planned_shape, resize_slices
 from nnunet_emf.images.volumes import VOLUME_ENDINGS, Volume, check_intensities, read_channels, to_itk
+from nnunet_emf.pipeline.spec import ModelSpec
+from nnunet_emf.pipeline.tiles import Tiler
 from nnunet_emf.prediction import steps
 from nnunet_emf.prediction.onnx_backend import OnnxBackend
-from nnunet_emf.prediction.spec import ModelSpec
-from nnunet_emf.prediction.tiles import Tiler
+from nnunet_emf.system.files import split_ending
 
 MAX_PLANNED_VOXELS = 2**32
 _PICTURE = Geometry((1.0, 1.0), (0.0, 0.0), (1.0, 0.0, 0.0, 1.0))
@@ -48,7 +48,7 @@ def _load(model: Path, folds: Sequence[str] | None, device: str | None) -> tuple
             raise UserError("An export's folds are fixed. Choose them with `nnunet-emf export --folds`.")
         backend = OnnxBackend(model, device)
         return backend.spec, backend
-    from nnunet_emf.prediction.results import choose_device, load_results
+    from nnunet_emf.host.results import choose_device, load_results
     from nnunet_emf.prediction.torch_backend import TorchBackend
 
     spec, networks = load_results(model, folds)

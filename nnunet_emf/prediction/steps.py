@@ -8,7 +8,7 @@ import SimpleITK as sitk
 from PIL import Image
 
 from nnunet_emf.images.slices import FILTERS, resize_slices
-from nnunet_emf.prediction.spec import ModelSpec
+from nnunet_emf.pipeline.spec import ModelSpec
 
 
 def nonzero_box(voxels: np.ndarray) -> tuple[slice, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nnunet_emf.machine import keep_freed_memory, usable_cores
+from nnunet_emf.system.machine import keep_freed_memory, usable_cores
 
 
 class Ensemble(nn.Module):

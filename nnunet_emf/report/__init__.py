@@ -1,1 +1,4 @@
 """Evaluation of predictions, and the report."""
+
+REPORT_NAME = "report.html"
+NSD_TOLERANCE = 2.0

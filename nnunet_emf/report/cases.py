@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from nnunet_emf.errors import UserError, listing
-from nnunet_emf.files import split_ending
 from nnunet_emf.images.photos import PHOTO_ENDINGS, open_picture
 from nnunet_emf.images.volumes import on_grid_of, read_volume
-from nnunet_emf.machine import map_in_threads
 from nnunet_emf.report.metrics import Score, overlap, score
+from nnunet_emf.system.files import split_ending
+from nnunet_emf.system.machine import map_in_threads
 
 
 @dataclass(frozen=True)

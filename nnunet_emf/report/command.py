@@ -9,10 +9,10 @@ from typing import Any
 import jinja2
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import atomic_write, write_json
 from nnunet_emf.report import figures
 from nnunet_emf.report.models import Study
 from nnunet_emf.report.summary import GENERATOR, summarise
+from nnunet_emf.system.files import atomic_write, write_json
 
 _COLUMNS = ("model", "fold", "case", "patient", "class", "dice", "iou", "hd95", "nsd", "tp", "fp", "fn")
 

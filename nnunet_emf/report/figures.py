@@ -10,12 +10,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from nnunet_emf.files import split_ending
 from nnunet_emf.images.overlay import contact_sheet, fullest_slice, overlay
 from nnunet_emf.images.photos import PHOTO_ENDINGS, read_photo
 from nnunet_emf.images.volumes import read_volume
 from nnunet_emf.report.cases import CaseResult, read_labels
 from nnunet_emf.report.models import Model, Study
+from nnunet_emf.system.files import split_ending
 
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 _MAX_PANELS = 12

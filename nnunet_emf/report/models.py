@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from nnunet_emf import folders
 from nnunet_emf.errors import UserError, listing
-from nnunet_emf.files import list_files, read_json, split_ending
-from nnunet_emf.fold_state import is_finished, summary_file
+from nnunet_emf.host import folders
+from nnunet_emf.host.fold_state import is_finished, summary_file
 from nnunet_emf.images.photos import PHOTO_ENDINGS
 from nnunet_emf.images.volumes import VOLUME_ENDINGS
 from nnunet_emf.report.cases import CaseResult, Classes, Pair, read_labels, score_cases
+from nnunet_emf.system.files import list_files, read_json, split_ending
 
 
 @dataclass
@@ -40,9 +40,9 @@ class Study:
 
 
 def _add_training(model: Model, folds: list[Path], channels: int) -> None:
-    from nnunet_emf.layout import Layout
+    from nnunet_emf.host.results import load_checkpoint, load_network
     from nnunet_emf.networks.cost import measure_cost
-    from nnunet_emf.prediction.results import load_checkpoint, load_network
+    from nnunet_emf.pipeline.layout import Layout
 
     for fold in folds:
         log = (checkpoint := load_checkpoint(fold))["logging"]

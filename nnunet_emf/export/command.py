@@ -13,13 +13,13 @@ import torch
 from torch import nn
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import atomic_write, check_free
+from nnunet_emf.export.picture_graph import fits_one_patch, wrap_for_pictures
+from nnunet_emf.export.quantisation import quantise
+from nnunet_emf.host.results import load_results
+from nnunet_emf.pipeline.spec import METADATA_KEY, ModelSpec
 from nnunet_emf.prediction.onnx_backend import LOGITS, PATCHES, OnnxBackend
-from nnunet_emf.prediction.picture_graph import fits_one_patch, wrap_for_pictures
-from nnunet_emf.prediction.quantisation import quantise
-from nnunet_emf.prediction.results import load_results
-from nnunet_emf.prediction.spec import METADATA_KEY, ModelSpec
 from nnunet_emf.prediction.torch_backend import Ensemble
+from nnunet_emf.system.files import atomic_write, check_free
 
 _OPSET = 20
 _TOLERANCE = 1e-3

@@ -4,9 +4,9 @@ import onnx
 import onnx.compose
 import onnx.parser
 
+from nnunet_emf.pipeline.spec import ModelSpec
+from nnunet_emf.pipeline.tiles import mirror_flips
 from nnunet_emf.prediction.onnx_backend import BOX, LOGITS, MASK, PATCHES, PIXELS, SCORES
-from nnunet_emf.prediction.spec import ModelSpec
-from nnunet_emf.prediction.tiles import mirror_flips
 
 
 def fits_one_patch(spec: ModelSpec) -> bool:

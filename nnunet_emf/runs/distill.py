@@ -9,15 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nnunet_emf import folders
 from nnunet_emf.errors import UserError, listing
-from nnunet_emf.files import check_free, list_files, read_json, split_ending, write_json
-from nnunet_emf.fold_state import FINAL, POSTPROCESSING_FILES, is_finished, locate_folds, summary_file
+from nnunet_emf.export.command import export_model
+from nnunet_emf.host import folders
 from nnunet_emf.host.commands import default_device, run_host
+from nnunet_emf.host.fold_state import FINAL, POSTPROCESSING_FILES, is_finished, locate_folds, summary_file
 from nnunet_emf.prediction.batch import Options, predict_files
-from nnunet_emf.prediction.export import export_model
 from nnunet_emf.prediction.predictor import Predictor
-from nnunet_emf.workflow import Run
+from nnunet_emf.runs.run import Run
+from nnunet_emf.system.files import check_free, list_files, read_json, split_ending, write_json
 
 _STUDENT = "Dataset001_Student"
 _HELD_OUT_EVERY = 5

@@ -3,10 +3,10 @@
 The defaults are the paper's design v4; docs/networks.md lists what the paper leaves open.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -41,6 +41,10 @@ class PPANConfig:
     @property
     def total_stride(self) -> int:
         return self.first_stride * 2 ** (len(self.widths) - 1)
+
+    def fitted(self, first_stride: int, levels: int, scale_width: Callable[[int], int]) -> Self:
+        widths = tuple(map(scale_width, self.widths[:levels]))
+        return replace(self, first_stride=first_stride, widths=widths, bottom_width=widths[-1] * 3 // 2)
 
 
 def input_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from nnunet_emf.agreement import mean_dice
 from nnunet_emf.errors import UserError
+from nnunet_emf.measures.agreement import mean_dice
 from nnunet_emf.prediction.jobs import find_jobs
 from nnunet_emf.prediction.onnx_backend import PATCHES, import_runtime
 from nnunet_emf.prediction.predictor import Predictor

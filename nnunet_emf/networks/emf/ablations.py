@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nnunet_emf.networks.attention import from_tokens, to_tokens, token_weights_for
+from nnunet_emf.networks.emf.attention import from_tokens, to_tokens, token_weights_for
 from nnunet_emf.networks.layers import Conv, ConvNorm
 
 

@@ -3,10 +3,10 @@
 from datetime import timedelta
 from pathlib import Path
 
-from nnunet_emf import folders
-from nnunet_emf.cluster.queue import Job, submitted_jobs
-from nnunet_emf.files import read_json
-from nnunet_emf.fold_state import FINAL, PROGRESS_NAME, checkpoints, is_finished, is_running, summary_file
+from nnunet_emf.host import folders
+from nnunet_emf.host.fold_state import FINAL, PROGRESS_NAME, checkpoints, is_finished, is_running, summary_file
+from nnunet_emf.runs.cluster.queue import Job, submitted_jobs
+from nnunet_emf.system.files import read_json
 
 
 def _row(fold: Path, job: Job | None) -> tuple[str, str, str, str]:

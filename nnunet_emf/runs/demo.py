@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from nnunet_emf import folders
-from nnunet_emf.agreement import mean_dice
 from nnunet_emf.dataset_conversion.decathlon import find_decathlon
 from nnunet_emf.dataset_conversion.writer import convert
 from nnunet_emf.errors import UserError
+from nnunet_emf.host import folders
 from nnunet_emf.host.commands import default_device, run_host
 from nnunet_emf.images.overlay import contact_sheet, fullest_slice, overlay
 from nnunet_emf.images.volumes import read_volume
-from nnunet_emf.phantom import write_phantoms
-from nnunet_emf.workflow import Run
+from nnunet_emf.measures.agreement import mean_dice
+from nnunet_emf.runs.phantom import write_phantoms
+from nnunet_emf.runs.run import Run
 
 _ID, _NAME = 999, "Dataset999_Phantom"
 

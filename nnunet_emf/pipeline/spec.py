@@ -7,7 +7,7 @@ from typing import Any
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.images.photos import PHOTO_ENDINGS
-from nnunet_emf.layout import Layout, Scaling
+from nnunet_emf.pipeline.layout import Layout, Scaling
 
 FORMAT = 1
 METADATA_KEY = "nnunet_emf"

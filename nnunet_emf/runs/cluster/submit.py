@@ -10,11 +10,11 @@ from typing import Any
 import submitit
 from filelock import FileLock
 
-from nnunet_emf.cluster.queue import JOB_NAME, jobs_folder, record_job, submitted_jobs
-from nnunet_emf.cluster.tasks import Task, predict_shard
 from nnunet_emf.errors import UserError, listing
-from nnunet_emf.fold_state import LOCK_NAME
-from nnunet_emf.workflow import Run
+from nnunet_emf.host.fold_state import LOCK_NAME
+from nnunet_emf.runs.cluster.queue import JOB_NAME, jobs_folder, record_job, submitted_jobs
+from nnunet_emf.runs.cluster.tasks import Task, predict_shard
+from nnunet_emf.runs.run import Run
 
 _MAX_REQUEUES = 100
 _WARNING_SECONDS = 90

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import read_json, write_json
+from nnunet_emf.system.files import read_json, write_json
 
 JOB_NAME = "nnunet-emf"
 

@@ -6,21 +6,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from nnunet_emf import folders
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import read_json
-from nnunet_emf.fold_state import LOCK_NAME, checkpoints, is_finished, summary_file
+from nnunet_emf.host import folders
 from nnunet_emf.host.commands import default_device, run_host
-from nnunet_emf.machine import file_workers
-from nnunet_emf.names import (
-    EPOCHS_VARIABLE,
-    FAMILIES,
-    MINUTES_VARIABLE,
-    NSD_TOLERANCE,
-    REPORT_NAME,
-    SIZE_VARIABLE,
-    Family,
-)
+from nnunet_emf.host.fold_state import LOCK_NAME, checkpoints, is_finished, summary_file
+from nnunet_emf.host.variables import EPOCHS_VARIABLE, MINUTES_VARIABLE, SIZE_VARIABLE
+from nnunet_emf.networks.registry import FAMILIES, Family
+from nnunet_emf.report import NSD_TOLERANCE, REPORT_NAME
+from nnunet_emf.system.files import read_json
+from nnunet_emf.system.machine import file_workers
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ import torch
 from torch import nn
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.files import read_json
-from nnunet_emf.fold_state import FINAL, POSTPROCESSING_FILES, locate_folds
-from nnunet_emf.layout import Layout
-from nnunet_emf.networks.plans import build_from_plans, network_name
-from nnunet_emf.prediction.spec import ModelSpec, count_outputs, flatten
+from nnunet_emf.host.fold_state import FINAL, POSTPROCESSING_FILES, locate_folds
+from nnunet_emf.networks.building import build_from_plans, planned_family
+from nnunet_emf.pipeline.layout import Layout
+from nnunet_emf.pipeline.spec import ModelSpec, count_outputs, flatten
+from nnunet_emf.system.files import read_json
 
 
 def _postprocessing(model: Path) -> list[list[int]]:
@@ -35,7 +35,7 @@ def load_checkpoint(fold: Path) -> dict[str, Any]:
 def load_network(fold: Path, checkpoint: dict[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
     """A fold's network and configuration. The plugin's own load without nnU-Net, which takes seconds to import."""
     configuration = read_json(fold.parent / "plans.json")["configurations"][checkpoint["init_args"]["configuration"]]
-    if "architecture" in configuration and network_name(configuration):
+    if planned_family(configuration):
         Layout.of(configuration)  # refuses a newer format
         outputs = count_outputs(read_json(fold.parent / "dataset.json"))
         network = build_from_plans(configuration, len(configuration["normalization_schemes"]), outputs)

@@ -3,22 +3,22 @@
 Hao, Quan and Lu, MICCAI 2024. The frame is SegFormer's; docs/networks.md lists what the paper leaves open.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
 
-from nnunet_emf.networks.ablations import (
+from nnunet_emf.networks.base import SegmentationNetwork, grid_at
+from nnunet_emf.networks.emf.ablations import (
     ParallelVectorAttention,
     ReducedAttention,
     SerialAdditiveAttention,
     ShuffleUnit,
 )
-from nnunet_emf.networks.attention import SerialVectorAttention
-from nnunet_emf.networks.base import SegmentationNetwork, grid_at
-from nnunet_emf.networks.emf_heads import SegFormerHead, TopDownDecoder
+from nnunet_emf.networks.emf.attention import SerialVectorAttention
+from nnunet_emf.networks.emf.heads import SegFormerHead, TopDownDecoder
 from nnunet_emf.networks.layers import ChannelLayerNorm, Conv, ConvNorm, dense, entry_conv
 
 
@@ -43,6 +43,17 @@ class EMFConfig:
     @property
     def total_stride(self) -> int:
         return self.first_stride * 2 ** (len(self.stem_widths) + len(self.widths) - 1)
+
+    def fitted(self, first_stride: int, levels: int, scale_width: Callable[[int], int]) -> Self:
+        stages = levels - len(self.stem_widths)
+        return replace(
+            self,
+            first_stride=first_stride,
+            stem_widths=tuple(map(scale_width, self.stem_widths)),
+            widths=tuple(map(scale_width, self.widths[:stages])),
+            depths=self.depths[:stages],
+            heads=self.heads[:stages],
+        )
 
 
 class DSPConv(nn.Module):

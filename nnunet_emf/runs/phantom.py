@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nnunet_emf.files import write_json
 from nnunet_emf.images.geometry import Geometry
 from nnunet_emf.images.volumes import Volume, write_volume
+from nnunet_emf.system.files import write_json
 
 _GEOMETRY = Geometry((1.5, 1.5, 3.0), (0.0, 0.0, 0.0), tuple(np.eye(3).flat))
 

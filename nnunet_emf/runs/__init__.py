@@ -1,0 +1,1 @@
+"""Whole jobs: a run, its status, distilling, the demo and cluster jobs."""
