@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from nnunet_emf.dataset_conversion.cases import Case, case_name
@@ -44,7 +45,8 @@ def _patient_cases(folder: Path, files: list[Path], problems: list[str]) -> list
         if label is None and not is_test:
             problems.append(f"{folder / name}_gt.nii.gz: is missing")
         if image is not None:
-            cases.append(Case(name, image, label, patient, info.get("group", "").upper(), is_test, {"phase": phase}))
+            case = Case.of_files(name, image, label, is_test)
+            cases.append(replace(case, patient=patient, group=info.get("group", "").upper(), details={"phase": phase}))
     return cases
 
 

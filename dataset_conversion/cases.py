@@ -1,5 +1,6 @@
 """What every converter hands to the writer: a list of cases and the way to read one."""
 
+import hashlib
 import re
 import unicodedata
 from abc import ABC, abstractmethod
@@ -12,7 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from nnunet_emf.errors import UserError, listing
+from nnunet_emf.errors import UserError, by_cause, listing
+from nnunet_emf.system.files import split_ending
 from nnunet_emf.system.machine import map_in_threads
 from nnunet_emf.system.progress import progress_bar
 
@@ -20,16 +22,50 @@ Finding = TypeVar("Finding")
 
 
 @dataclass(frozen=True)
+class Entry:
+    """One image or mask among the user's files: a file, or the files of a DICOM series."""
+
+    files: tuple[Path, ...]
+    name: str = ""
+    """Its path below the folder that the user gave, without the ending."""
+    ending: str = ""
+    role: str = ""
+    """What tells it from the case's other images or masks, such as t1 or liver."""
+
+    @classmethod
+    def of(cls, path: Path, folder: Path | None = None) -> "Entry":
+        stem, ending = split_ending(path)
+        name = path.relative_to(folder or path.parent).with_name(stem).as_posix()
+        return cls((path,), name, path.name[len(stem) :] if ending else "")
+
+    @property
+    def path(self) -> Path:
+        return self.files[0] if len(self.files) == 1 else self.files[0].parent
+
+    @property
+    def shown(self) -> str:
+        return self.name + self.ending
+
+
+@dataclass(frozen=True)
 class Case:
     name: str
-    image: Path
-    label: Path | None
-    patient: str
-    """Cases of one patient stay on one side of every fold."""
+    images: tuple[Entry, ...]
+    masks: tuple[Entry, ...]
+    patient: str = ""
+    """Cases of one patient stay on one side of every fold. If the source does not say, the names decide."""
     group: str = ""
     """Groups are spread evenly over the folds."""
     is_test: bool = False
-    details: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_files(cls, name: str, image: Path, mask: Path | None, is_test: bool) -> "Case":
+        return cls(name, (Entry.of(image),), (Entry.of(mask),) if mask else (), is_test=is_test)
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for entry in (*self.images, *self.masks) for file in entry.files]
 
 
 @dataclass(frozen=True)
@@ -38,6 +74,8 @@ class Written:
 
     labels: np.ndarray | None = None
     preview: Callable[[], tuple[Image.Image, np.ndarray]] | None = None
+    checksum: str = ""
+    """Of the image's values, so that copies of one image are known as such."""
 
 
 @dataclass(kw_only=True)
@@ -47,6 +85,11 @@ class Source(ABC):
     channels: list[str]
     labels: dict[str, int]
     file_ending: str
+    label_values: list[int] = field(default_factory=list)
+    """The user's own value for each label, where they differ."""
+    patient_pattern: str | None = None
+    findings: list[str] = field(default_factory=list)
+    """What was concluded from the files, for the user to check."""
     credit: dict[str, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     corrections: list[str] = field(default_factory=list)
@@ -75,7 +118,7 @@ class Source(ABC):
         if not any(not case.is_test for case in self.cases):
             problems.append("there is no training case with both an image and a label")
         if problems:
-            raise UserError(listing("Nothing was converted. Mend or remove these:", "\n".join(problems).splitlines()))
+            raise UserError(listing("Nothing was converted. Mend or remove these:", by_cause(problems)))
         return [result for result in results if not isinstance(result, UserError)]
 
 
@@ -103,19 +146,9 @@ def case_name(text: str) -> str:
 def name_clashes(cases: Sequence[Case]) -> list[str]:
     files = defaultdict(list)
     for case in cases:
-        files[case.name.casefold(), case.is_test].append(str(case.image))
+        files[case.name.casefold(), case.is_test].append(str(case.images[0].path))
     return [f"{' and '.join(each)}: would both be case {name}" for (name, _), each in files.items() if len(each) > 1]
 
 
-def patient_of(name: str, pattern: str | None) -> str:
-    """The part of a file's name that `pattern` picks. By default, a part such as patient12 or sub-03, if any."""
-    if pattern is None:
-        match = re.search(r"(?<![a-z])(?:patient|pat|pt|subject|subj|sub)[-_ ]?0*(\d+)", name, re.IGNORECASE)
-        return f"patient{match[1]}" if match else name
-    try:
-        match = re.search(pattern, name, re.IGNORECASE)
-    except re.error as error:
-        raise UserError(f"--group {pattern!r} is not a regular expression: {error}") from error
-    if match is None:
-        raise UserError(f"--group {pattern!r} finds no patient in {name!r}.")
-    return match[match.lastindex or 0].casefold()
+def checksum(voxels: np.ndarray) -> str:
+    return hashlib.sha1(np.ascontiguousarray(voxels).data, usedforsecurity=False).hexdigest()

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from nnunet_emf.dataset_conversion.cases import Case, case_name, patient_of
+from nnunet_emf.dataset_conversion.cases import Case, case_name
 from nnunet_emf.dataset_conversion.scans import ScanSource
 from nnunet_emf.errors import UserError, listing
 from nnunet_emf.images.volumes import VOLUME_ENDINGS
@@ -15,10 +15,10 @@ def _by_number(names: dict[str, str]) -> list[str]:
     return [names[str(number)] for number in range(len(names))]
 
 
-def _describe(description: dict[str, Any], root: Path, group: str | None) -> ScanSource:
+def _describe(description: dict[str, Any], root: Path) -> ScanSource:
     def case(image: str, label: str | None) -> Case:
         name = case_name(split_ending(Path(image))[0])
-        return Case(name, root / image, root / label if label else None, patient_of(name, group), is_test=not label)
+        return Case.of_files(name, root / image, root / label if label else None, is_test=not label)
 
     pairs = [(entry["image"], entry["label"]) for entry in description["training"]]
     pairs += [(entry if isinstance(entry, str) else entry["image"], None) for entry in description.get("test", [])]
@@ -39,24 +39,24 @@ def _describe(description: dict[str, Any], root: Path, group: str | None) -> Sca
     )
 
 
-def find_decathlon(folder: Path, group: str | None = None) -> ScanSource:
+def find_decathlon(folder: Path) -> ScanSource:
     files = list_files(folder)
     found = [file for file in files if file.name == "dataset.json"]
     if len(found) != 1:
         raise UserError(listing(f"{folder} must hold one dataset.json, not {len(found)}.", map(str, found)))
     root = found[0].parent
     try:
-        source = _describe(read_json(found[0]), root, group)
+        source = _describe(read_json(found[0]), root)
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{found[0]}: is not in the Decathlon's format: wrong or missing entry ({error})") from error
 
     present = set(files)
-    listed = {path for case in source.cases for path in (case.image, case.label) if path}
+    listed = {path for case in source.cases for path in case.files}
     source.problems += [f"{path}: is listed in dataset.json, but missing" for path in sorted(listed - present)]
     source.problems += [
         f"{path}: is not listed in dataset.json"
         for path in sorted(present - listed)
         if path.parent in (root / "imagesTr", root / "labelsTr") and split_ending(path)[1] in VOLUME_ENDINGS
     ]
-    source.cases = [case for case in source.cases if {case.image, case.label or case.image} <= present]
+    source.cases = [case for case in source.cases if present.issuperset(case.files)]
     return source

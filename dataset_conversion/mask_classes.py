@@ -29,12 +29,14 @@ class Classes:
     names: list[str]
     label_of: dict[int, int]
 
-    def apply(self, values: np.ndarray, present: Sequence[int]) -> np.ndarray:
-        labels = np.zeros(values.shape, np.uint8)
-        for value in present:
-            if self.label_of[value]:
-                labels[values == value] = self.label_of[value]
-        return labels
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """Looks up each run of equal values once. Every value must be known."""
+        known = np.array(sorted(self.label_of))
+        labels = np.array([self.label_of[value] for value in known.tolist()], np.min_scalar_type(len(self.names) - 1))
+        flat = values.ravel()
+        starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+        run_labels = labels[np.searchsorted(known, flat[starts])]
+        return np.repeat(run_labels, np.diff(starts, append=flat.size)).reshape(values.shape)
 
     def __str__(self) -> str:
         return ", ".join(f"{describe(value)} is {label}" for value, label in sorted(self.label_of.items()))

@@ -36,7 +36,7 @@ def pack(rgb: np.ndarray) -> np.ndarray:
     return np.where((red == green) & (green == blue), red, COLOUR | red << 16 | green << 8 | blue)
 
 
-def _distinct(values: np.ndarray) -> np.ndarray:
+def distinct(values: np.ndarray) -> np.ndarray:
     """Sorts only the first pixel of each run."""
     flat = values.ravel()
     return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
@@ -54,7 +54,7 @@ def _flatten_alpha(picture: Image.Image) -> Image.Image:
 def _exact_values(picture: Image.Image, path: Path) -> tuple[np.ndarray, dict[int, int]]:
     if picture.mode == "P":
         indices = np.asarray(picture)
-        used = _distinct(indices)
+        used = distinct(indices)
         colours = pack(np.resize(picture.getpalette() or [0], (256, 3)))
         if len(set(colours[used])) < len(used):
             return indices, {}
@@ -74,7 +74,7 @@ def _has_soft_edges(values: np.ndarray, present: np.ndarray) -> bool:
     if len(present) <= _MAX_CRISP_VALUES or present[-1] < 128:
         return False
     solid = values[ndimage.minimum_filter(values, 3) == ndimage.maximum_filter(values, 3)]
-    return solid.size == 0 or len(_distinct(solid)) < len(present) / 2
+    return solid.size == 0 or len(distinct(solid)) < len(present) / 2
 
 
 def _split_at_half(picture: Image.Image, path: Path) -> np.ndarray:
@@ -100,8 +100,8 @@ def read_mask(path: Path) -> Mask:
         picture = _flatten_alpha(picture)
     if not lossy:
         values, palette_indices = _exact_values(picture, path)
-        present = _distinct(values)
+        present = distinct(values)
         if (picture.mode.startswith(("I", "F")) and present[-1] > WHITE) or not _has_soft_edges(values, present):
             return Mask(values, tuple(present.tolist()), orientation, palette_indices)
     values = _split_at_half(picture, path)
-    return Mask(values, tuple(_distinct(values).tolist()), orientation, was_soft=True)
+    return Mask(values, tuple(distinct(values).tolist()), orientation, was_soft=True)

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from nnunet_emf.dataset_conversion.cases import Case, Source, Written, case_name, read_all
+from nnunet_emf.dataset_conversion.cases import Case, Entry, Source, Written, case_name, checksum, read_all
+from nnunet_emf.dataset_conversion.entries import PICTURES, find_entries
 from nnunet_emf.dataset_conversion.mask_alignment import Look, find_inverted, outline_contrast, thumbnail
 from nnunet_emf.dataset_conversion.mask_classes import Classes, Contents, declared_classes, infer_classes
 from nnunet_emf.dataset_conversion.mask_values import Mask, read_mask
-from nnunet_emf.dataset_conversion.pairing import pair_files
+from nnunet_emf.dataset_conversion.pairing import CHOOSE_FILES, pair_by_name
 from nnunet_emf.errors import UserError
 from nnunet_emf.images.photos import as_rgb, open_picture, save_picture, turn_upright
 from nnunet_emf.system.files import list_files
@@ -69,11 +70,11 @@ class PhotoSource(Source):
 
     @staticmethod
     def _inspect(case: Case) -> tuple[Contents, Look, list[str]] | None:
-        if case.label is None:  # pairing has reported it; the file may have a second fault
-            _read_photo(case.image)
+        if not case.masks:  # pairing has reported it; the file may have a second fault
+            _read_photo(case.images[0].path)
             return None
-        pair = _read_pair(case.image, case.label)
-        contents = Contents(case.label, pair.mask.present, pair.mask.palette_indices)
+        pair = _read_pair(case.images[0].path, case.masks[0].path)
+        contents = Contents(case.masks[0].path, pair.mask.present, pair.mask.palette_indices)
         return contents, Look.of(thumbnail(pair.photo), pair.values != 0), pair.corrections
 
     def check(self) -> None:
@@ -107,19 +108,31 @@ class PhotoSource(Source):
         return wanted
 
     def write(self, case: Case, images: list[Path], label: Path) -> Written:
-        assert case.label is not None
-        pair = _read_pair(case.image, case.label)
-        labels = self._classes.apply(pair.values, pair.mask.present)
+        pair = _read_pair(case.images[0].path, case.masks[0].path)
+        labels = self._classes.apply(pair.values)
         if case.name in self.highlights:
             labels = 1 - labels
         save_picture(images[0], np.asarray(pair.photo))
         save_picture(label, labels)
-        return Written(labels, lambda: (pair.photo, labels))
+        return Written(labels, lambda: (pair.photo, labels), checksum(np.asarray(pair.photo)))
 
 
-def find_photos(images: Path, masks: Path, name: str, group: str | None = None) -> PhotoSource:
-    cases, problems = pair_files(images, masks, group)
-    return PhotoSource(name=name, cases=cases, problems=problems)
+def _case(image: Entry, masks: tuple[Entry, ...]) -> Case:
+    return Case(case_name(image.name), (image,), masks, details={"source": image.shown})
+
+
+def find_photos(images: Path, masks: Path, name: str) -> PhotoSource:
+    found = find_entries(images, masks, PICTURES)
+    pairing = pair_by_name(found.images, found.masks)
+    problems = [*found.problems, *pairing.problems()]
+    cases = [_case(image, ()) for image in pairing.lone_images]
+    for pair in pairing.pairs:
+        if len(pair.images) > 1:
+            problems.append(f"{pair.masks[0].path}: has several images: {pair}. {CHOOSE_FILES}")
+        elif len(pair.masks) > 1:
+            problems.append(f"{pair.images[0].path}: has several masks: {pair}. {CHOOSE_FILES}")
+        cases += [_case(image, pair.masks[:1]) for image in pair.images]
+    return PhotoSource(name=name, cases=cases, problems=problems, findings=pairing.rule())
 
 
 def tongue_folders(folder: Path) -> tuple[Path, Path]:

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from nnunet_emf.dataset_conversion.cases import Case, Source, case_name
+from nnunet_emf.dataset_conversion.patients import with_copies_joined, with_patients
 from nnunet_emf.dataset_conversion.splits import FOLDS, make_splits
 from nnunet_emf.errors import UserError, listing
 from nnunet_emf.host import folders
@@ -45,7 +46,7 @@ def _outdated(target: Path, dataset_id: int, source: Source) -> list[Path]:
             raise UserError(f"{path} holds models under id {dataset_id}. Move it away, or choose another --id.")
         else:
             source.corrections.append(f"the models in {path} were kept; they were trained on the replaced data")
-    parents = {file.resolve().parent for case in source.cases for file in (case.image, case.label) if file}
+    parents = {file.resolve().parent for case in source.cases for file in case.files}
     for path in outdated:
         if any(parent.is_relative_to(path.resolve()) for parent in parents):
             raise UserError(f"The source lies in {path}, which --overwrite would remove. Choose another --id.")
@@ -77,34 +78,41 @@ def _staged(target: Path, outdated: list[Path]) -> Iterator[Path]:
             raise
 
 
-def _write_cases(source: Source, folder: Path) -> np.ndarray:
-    """Writes the cases and the contact sheet. Returns the number of training voxels of each label."""
-    labelled = [case.name for case in source.cases if case.label is not None]
+def _count_labels(labels: np.ndarray, classes: int) -> np.ndarray:
+    counts = np.bincount(labels[labels > 0], minlength=classes)
+    counts[0] = labels.size - counts.sum()
+    return counts
+
+
+def _write_cases(source: Source, folder: Path) -> tuple[np.ndarray, list[str]]:
+    """Writes the cases and the contact sheet. Returns the training voxels of each label, and each case's checksum."""
+    labelled = [case.name for case in source.cases if case.masks]
     spread = {labelled[int(index)] for index in np.linspace(0, len(labelled) - 1, SHEET_CASES)}
     classes = len(source.labels)
 
-    def write(case: Case) -> tuple[np.ndarray, Image.Image | None]:
+    def write(case: Case) -> tuple[np.ndarray, str, Image.Image | None]:
         images, labels = (folder / f"{kind}{'Ts' if case.is_test else 'Tr'}" for kind in ("images", "labels"))
         images.mkdir(exist_ok=True)
-        if case.label is not None:
+        if case.masks:
             labels.mkdir(exist_ok=True)
         channels = [images / f"{case.name}_{index:04d}{source.file_ending}" for index in range(len(source.channels))]
         written = source.write(case, channels, labels / f"{case.name}{source.file_ending}")
         counts = np.zeros(classes, np.int64)
         if written.labels is not None and not case.is_test:
-            counts += np.histogram(written.labels, classes, (0, classes))[0]
+            counts += _count_labels(written.labels, classes)
         shown = case.name in spread or case.name in source.highlights
-        return counts, overlay(*written.preview(), side=160) if written.preview and shown else None
+        return counts, written.checksum, overlay(*written.preview(), side=160) if written.preview and shown else None
 
-    total, tiles = np.zeros(classes, np.int64), []
+    total, checksums, tiles = np.zeros(classes, np.int64), [], []
     results = progress_bar(map_in_threads(write, source.cases), "Writing", total=len(source.cases))
-    for (counts, tile), case in zip(results, source.cases, strict=True):
+    for (counts, checksum, tile), case in zip(results, source.cases, strict=True):
         total += counts
+        checksums.append(checksum)
         if tile is not None:
             tiles.append((case.name, tile))
     tiles.sort(key=lambda tile: tile[0] not in source.highlights)
     contact_sheet(tiles).save(folder / SHEET_NAME, compress_level=1)
-    return total
+    return total, checksums
 
 
 def _write_descriptions(source: Source, training: list[Case], folder: Path) -> None:
@@ -113,6 +121,7 @@ def _write_descriptions(source: Source, training: list[Case], folder: Path) -> N
         **source.credit,
         "channel_names": dict(enumerate(source.channels)),
         "labels": source.labels,
+        **({"label_values": source.label_values} if source.label_values else {}),
         "numTraining": len(training),
         "file_ending": source.file_ending,
         "overwrite_image_reader_writer": "EMFImageIO",
@@ -134,15 +143,22 @@ def convert(source: Source, dataset_id: int, overwrite: bool = False) -> str:
     target = folders.folder(folders.RAW) / f"Dataset{dataset_id:03d}_{case_name(source.name)}"
     outdated = _outdated(target, dataset_id, source)
     source.check()
-    training = [case for case in source.cases if not case.is_test]
+    states_patients = all(case.patient for case in source.cases)
+    source.cases, notes = with_patients(source.cases, source.patient_pattern)
     with _staged(target, outdated) as staging:
-        counts = _write_cases(source, staging)
+        counts, checksums = _write_cases(source, staging)
+        if not states_patients:
+            source.cases, copies = with_copies_joined(source.cases, checksums)
+            notes += copies
+        training = [case for case in source.cases if not case.is_test]
         _write_descriptions(source, training, staging)
 
     patients, testing = len({case.patient for case in training}), len(source.cases) - len(training)
     lines = [
         f"Wrote {target}",
         f"Cases: {len(training)} for training from {patients} patients, {testing} for testing",
+        *source.findings,
+        *notes,
         listing("Classes:", (f"{n} {name}: {counts[n] / counts.sum():.2%}" for name, n in source.labels.items())),
         listing("Corrected:", source.corrections or ["nothing"]),
         f"Look at the masks in {target / SHEET_NAME}",

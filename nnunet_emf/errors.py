@@ -1,11 +1,15 @@
 """The error that users can act on."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_EXAMPLES = 5
 
 
 class UserError(Exception):
@@ -27,3 +31,30 @@ def exits_plainly(function: Callable[Arguments, Result]) -> Callable[Arguments, 
 
 def listing(heading: str, lines: Iterable[str]) -> str:
     return "\n".join([heading, *(f"  {line}" for line in lines)])
+
+
+def some_of(names: Iterable[str], limit: int = _EXAMPLES) -> str:
+    """The first few, and the number of the others."""
+    everything = list(names)
+    more = f" and {len(everything) - limit} more" if len(everything) > limit else ""
+    return ", ".join(everything[:limit]) + more
+
+
+def _cause(problem: str) -> str:
+    """The first words of what is said about a file, without the numbers and paths that differ from file to file."""
+    said = problem.partition(": ")[2] or problem
+    words = [word for word in said.split() if re.fullmatch(r"[A-Za-z]+[,;:]?", word)]
+    return " ".join(words[:3])
+
+
+def by_cause(problems: Iterable[str]) -> list[str]:
+    """A few examples of each cause and a count of the rest, from lines of the form "file: what is wrong"."""
+    causes = defaultdict(list)
+    for problem in dict.fromkeys("\n".join(problems).splitlines()):
+        causes[_cause(problem)].append(problem)
+    lines = []
+    for alike in causes.values():
+        lines += alike[:_EXAMPLES]
+        if len(alike) > _EXAMPLES:
+            lines.append(f"  and {len(alike) - _EXAMPLES} more like these, {len(alike)} in all")
+    return lines

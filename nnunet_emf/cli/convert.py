@@ -23,11 +23,11 @@ def add_commands(commands: Any) -> None:
         parser: ArgumentParser = kinds.add_parser(kind, help=about, description=about)
         default = f" (default: {default_id})" if default_id else ""
         parser.add_argument("--id", type=int, default=default_id, required=not default_id, help=f"1 to 999{default}")
-        parser.add_argument("--name", required=kind == "photos", help="the NAME in DatasetID_NAME")
+        parser.add_argument("--name", required=kind in ("photos", "volumes"), help="the NAME in DatasetID_NAME")
         parser.add_argument("--overwrite", action="store_true", help="replace this id's raw and preprocessed data")
         if kind != "acdc":
             parser.add_argument("--group", metavar="REGEX", help="picks the patient from a file's name, for the folds")
-        parser.set_defaults(run=_convert, find=find)
+        parser.set_defaults(run=_convert, find=find, group=None)
         return parser
 
     shared: dict[str, Any] = {"type": Path, "metavar": "SOURCE", "help": "a folder, zip or tar"}
@@ -36,6 +36,13 @@ def add_commands(commands: Any) -> None:
     decathlon = add("decathlon", "any task of the Medical Segmentation Decathlon", None, _decathlon)
     tongue = add("tongue", "BioHit's tongue photographs, or your own", 501, _tongue)
     photos = add("photos", "any 2D images with masks", None, _photos)
+    volumes = add("volumes", "any scans with masks", None, _volumes)
+    volumes.add_argument("--images", type=Path, required=True, metavar="DIR")
+    volumes.add_argument("--masks", type=Path, required=True, metavar="DIR")
+    volumes.add_argument(
+        "--labels", nargs="+", default=(), metavar="NAME=VALUE", help="as in liver=6, or a table's file"
+    )
+    volumes.add_argument("--modality", nargs="+", default=(), help="CT, MRI or another; or one for each sequence")
     for parser in (acdc, decathlon):
         parser.add_argument("source", **shared)
     for parser in (hippocampus, tongue):
@@ -57,6 +64,7 @@ def _convert(options: Namespace) -> None:
     with ExitStack() as cleanup:
         source = options.find(options, cleanup)
         source.name = options.name or source.name
+        source.patient_pattern = options.group
         print(convert(source, options.id, options.overwrite))
 
 
@@ -75,7 +83,7 @@ def _acdc(options: Namespace, cleanup: ExitStack) -> "Source":
 def _decathlon(options: Namespace, cleanup: ExitStack) -> "Source":
     from nnunet_emf.dataset_conversion.decathlon import find_decathlon
 
-    return find_decathlon(_folder(options.source, cleanup), options.group)
+    return find_decathlon(_folder(options.source, cleanup))
 
 
 def _hippocampus(options: Namespace, cleanup: ExitStack) -> "Source":
@@ -91,7 +99,7 @@ def _hippocampus(options: Namespace, cleanup: ExitStack) -> "Source":
 def _photos(options: Namespace, cleanup: ExitStack, object_name: str = "foreground") -> "Source":
     from nnunet_emf.dataset_conversion.photos import find_photos
 
-    source = find_photos(options.images, options.masks, object_name.title(), options.group)
+    source = find_photos(options.images, options.masks, object_name.title())
     source.object_name, source.declared_labels, source.inverted = object_name, options.labels, options.inverted
     return source
 
@@ -104,3 +112,11 @@ def _tongue(options: Namespace, cleanup: ExitStack) -> "Source":
     elif options.source or not (options.images and options.masks):
         raise UserError("Give either SOURCE, or both --images and --masks.")
     return _photos(options, cleanup, "tongue")
+
+
+def _volumes(options: Namespace, cleanup: ExitStack) -> "Source":
+    from nnunet_emf.dataset_conversion.study import find_study
+
+    source = find_study(options.images, options.masks)
+    source.declared_labels, source.modalities = options.labels, options.modality
+    return source
