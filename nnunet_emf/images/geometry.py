@@ -1,6 +1,6 @@
 """Where a volume's voxels lie, and the one axis order in which the networks see them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 
 import numpy as np
@@ -20,6 +20,10 @@ class Geometry:
     direction: tuple[float, ...]
     nifti_header: bytes | None = None
     """The source's own header. ITK and nibabel can read one header differently; a copy overlays in both."""
+    slice_origins: tuple[tuple[float, ...], ...] = ()
+    """Where each slice truly starts, if they are tilted or unevenly spaced. The fields above are the nearest grid."""
+    source_unit: str = "mm"
+    """The unit of an NRRD or MHA source. Viewers ignore units, so a mask overlays only if it has the same one."""
 
     def _matrix(self) -> np.ndarray:
         return np.reshape(self.direction, (len(self.spacing),) * 2)
@@ -46,10 +50,35 @@ class Geometry:
 
     def spatial(self) -> "Geometry":
         """Without a fourth axis."""
-        return Geometry(self.spacing[:3], self.origin[:3], tuple(self._matrix()[:3, :3].flat), self.nifti_header)
+        direction = tuple(self._matrix()[:3, :3].ravel().tolist())
+        return replace(self, spacing=self.spacing[:3], origin=self.origin[:3], direction=direction)
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The moves from a voxel to the next along x, y and z, as the columns of a 3x3 matrix."""
+        return self.axes * (*self.spacing, 1.0)[:3]
+
+    def indices_of(self, points: np.ndarray) -> np.ndarray:
+        """From rows of LPS millimetres to rows of fractional (x, y, z) indices, on the true slices."""
+        to_index = np.linalg.inv(self.steps).T
+        origin = (*self.origin, 0.0)[:3]
+        indices = (points - origin) @ to_index
+        if self.slice_origins:
+            starts = (np.array(self.slice_origins) - origin) @ to_index
+            beyond = indices[:, 2] - indices[:, 2].clip(starts[0, 2], starts[-1, 2])
+            slices = np.interp(indices[:, 2], starts[:, 2], np.arange(len(starts)))
+            indices[:, :2] -= starts[np.rint(slices).astype(int), :2]
+            indices[:, 2] = slices + beyond
+        return indices
+
+    def slice_origin(self, index: int) -> np.ndarray:
+        """The true place of a slice's first voxel."""
+        if self.slice_origins:
+            return np.array(self.slice_origins[index])
+        return (*self.origin, 0.0)[:3] + index * self.steps[:, 2]
 
 
-PICTURE = Geometry((1.0, 1.0), (0.0, 0.0), (1.0, 0.0, 0.0, 1.0))
+PICTURE = Geometry((1.0, 1.0), (0.0, 0.0), (1.0, 0.0, 0.0, 1.0), source_unit="pixel")
 
 
 @dataclass(frozen=True)

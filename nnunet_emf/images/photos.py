@@ -16,40 +16,65 @@ MAX_PIXELS = 250_000_000
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
 
+def check_pixel_count(count: int, path: Path) -> None:
+    if count > MAX_PIXELS:
+        raise _too_large(path)
+
+
+def _too_large(path: Path) -> UserError:
+    return UserError(f"{path}: is larger than the limit of {MAX_PIXELS // 10**6} megapixels")
+
+
 def open_picture(path: Path) -> tuple[Image.Image, int]:
     """The decoded picture, turned upright, and the EXIF orientation that it was stored in (1 when upright)."""
     try:
         with Image.open(path) as picture:
-            if picture.width * picture.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
+            check_pixel_count(picture.width * picture.height, path)
             # Phones store a preview or depth map as a second frame of a JPEG (MPO).
             if picture.format != "MPO" and getattr(picture, "is_animated", False):
                 raise UserError(f"{path}: holds several pages; save one picture a file, or a volume as NIfTI")
             orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
             ImageOps.exif_transpose(picture, in_place=True)
     except Image.DecompressionBombError:
-        raise UserError(f"{path}: is larger than the limit of {MAX_PIXELS // 10**6} megapixels") from None
+        raise _too_large(path) from None
     except (OSError, SyntaxError, ValueError) as error:
         raise UserError(f"{path}: is truncated or not a picture ({error})") from error
     return picture, orientation if orientation in range(1, 9) else 1
 
 
 def turn_upright(stored: np.ndarray, orientation: int) -> np.ndarray:
-    """Applies an EXIF orientation to an array of shape (height, width)."""
-    turned = stored.T if orientation >= 5 else stored
+    """Applies an EXIF orientation to an array whose first axes are height and width."""
+    turned = stored.swapaxes(0, 1) if orientation >= 5 else stored
     return np.flip(turned, [(), (1,), (0, 1), (0,)][(orientation - 1) % 4])
+
+
+def to_eight_bits(values: np.ndarray) -> np.ndarray:
+    """For what takes only 8 bits. A few saturated pixels, or a large offset, do not flatten the picture."""
+    if values.dtype == np.uint8:
+        return values
+    low, high = np.percentile(values, (0.1, 99.9), method="nearest").tolist()
+    if low == high:
+        low, high = float(values.min()), float(values.max())
+    black = min(float(values.min()), 0)
+    if values.dtype.kind == "f":
+        white = float(values.max())
+    else:
+        # Cameras put 10, 12 or 14 bits in a 16-bit file, so white follows the bits in use.
+        bits = max(8, int(high - black).bit_length())
+        white = black + 2 ** (bits + bits % 2) - 1
+    if high - low < (white - black) / 8:
+        black, white = low, high
+    scaled = (values.astype(np.float32) - black) * (255 / (white - black or 1))
+    return np.rint(scaled.clip(0, 255)).astype(np.uint8)
 
 
 def as_rgb(picture: Image.Image, name: object) -> Image.Image:
     """8-bit RGB from any mode. Deep grey values are scaled where Pillow would clip them; alpha is dropped."""
     if picture.mode.startswith(("I", "F")):
-        grey = np.asarray(picture, dtype=np.float32)
+        grey = np.asarray(picture)
         if not np.isfinite(grey).all():
             raise UserError(f"{name}: holds NaN or infinite pixels")
-        grey = grey - min(grey.min(), 0)
-        # Cameras put 10, 12 or 14 bits in a 16-bit file, so white follows the bits in use.
-        white = grey.max() if picture.mode == "F" else 4 ** max(4, (int(grey.max()).bit_length() + 1) // 2) - 1
-        picture = Image.fromarray(np.rint(grey * (255 / (white or 1))).astype(np.uint8))
+        picture = Image.fromarray(to_eight_bits(grey))
     elif picture.mode == "P":
         picture = picture.convert("RGBA")
     rgb = picture if picture.mode == "RGB" else picture.convert("RGB")

@@ -17,7 +17,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.images.geometry import LPS_TO_RAS, AxisOrder, Geometry
+from nnunet_emf.images.geometry import LPS_TO_RAS, PICTURE, AxisOrder, Geometry
 from nnunet_emf.system.files import split_ending
 
 NIFTI_ENDINGS = (".nii.gz", ".nii")
@@ -37,16 +37,21 @@ class Volume:
     """Shape (frames or channels, z, y, x), whatever the file's dimension."""
     geometry: Geometry
 
+    @property
+    def is_picture(self) -> bool:
+        """Whether it is a 2D picture, which has no size in millimetres."""
+        return self.geometry == PICTURE
+
     @classmethod
     def from_itk(cls, image: sitk.Image, name: object = "the image") -> "Volume":
-        _check_header(image, name, image.GetNumberOfComponentsPerPixel())
+        check_itk_header(image, name, image.GetNumberOfComponentsPerPixel())
         voxels = sitk.GetArrayFromImage(image)
         if image.GetNumberOfComponentsPerPixel() > 1:
             voxels = np.moveaxis(voxels, -1, 0)
-        return cls(_four_axes(voxels, image.GetSize()), _geometry(image))
+        return cls(four_axes(voxels, image.GetSize()), _geometry(image))
 
 
-def _four_axes(voxels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+def four_axes(voxels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     return voxels.reshape(-1, *(*size, 1)[2::-1])
 
 
@@ -54,12 +59,17 @@ def _geometry(header: Any) -> Geometry:
     return Geometry(header.GetSpacing(), header.GetOrigin(), header.GetDirection())
 
 
-def check_square(axes: np.ndarray, name: object) -> None:
+def is_square(axes: np.ndarray) -> bool:
+    """Whether the columns are at right angles."""
     lengths = np.linalg.norm(axes, axis=0)
-    if (
-        not lengths.all()
-        or not np.abs(axes.T @ axes / np.outer(lengths, lengths) - np.eye(len(lengths))).max() <= _MAX_SKEW
-    ):
+    if not lengths.all():
+        return False
+    cosines = axes.T @ axes / np.outer(lengths, lengths)
+    return bool(np.abs(cosines - np.eye(len(lengths))).max() <= _MAX_SKEW)
+
+
+def check_square(axes: np.ndarray, name: object) -> None:
+    if not is_square(axes):
         raise UserError(f"{name}: has a shear: its axes are not at right angles. Resample it to a square grid")
 
 
@@ -68,7 +78,7 @@ def check_size(size: tuple[int, ...], name: object) -> None:
         raise UserError(f"{name}: claims {' x '.join(map(str, size))} voxels, more than the limit of {MAX_VOXELS:,}")
 
 
-def _check_header(header: Any, name: object, components: int) -> None:
+def check_itk_header(header: Any, name: object, components: int) -> None:
     if header.GetDimension() > 4:
         raise UserError(f"{name}: has {header.GetDimension()} dimensions; the limit is 4")
     check_size((*header.GetSize(), components) if components > 1 else header.GetSize(), name)
@@ -90,7 +100,7 @@ def read_header(path: Path) -> sitk.ImageFileReader:
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
-    _check_header(reader, path, reader.GetNumberOfComponents())
+    check_itk_header(reader, path, reader.GetNumberOfComponents())
     return reader
 
 
@@ -130,7 +140,7 @@ def _read_nifti(path: Path) -> Volume:
     geometry = _nifti_geometry(nifti.header, len(shape), path)
     scaled = (nifti.dataobj.slope, nifti.dataobj.inter) != (1, 0)
     voxels = np.asarray(nifti.dataobj, dtype=np.float32 if scaled else nifti.get_data_dtype().newbyteorder("="))
-    return Volume(_four_axes(voxels.T, shape), geometry)
+    return Volume(four_axes(voxels.T, shape), geometry)
 
 
 def _geometry_header(source: Any, shape: tuple[int, ...]) -> nibabel.Nifti1Header:
@@ -178,7 +188,12 @@ def _corners(volume: Volume, turn: AxisOrder) -> np.ndarray:
 
 def read_channels(paths: Sequence[Path]) -> Volume:
     """One scan from one file, or from a file for each channel, with its intensities checked."""
-    first, *others = volumes = [read_volume(path) for path in paths]
+    return join_channels([read_volume(path) for path in paths], paths)
+
+
+def join_channels(volumes: Sequence[Volume], paths: Sequence[Path]) -> Volume:
+    """One scan from the volumes of its channels, with their intensities checked."""
+    first, *others = volumes
     for path, volume in zip(paths, volumes, strict=True):
         check_intensities(volume.voxels, path)
     channels = [on_grid_of(first, volume, path) for volume, path in zip(others, paths[1:], strict=True)]
