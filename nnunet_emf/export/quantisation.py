@@ -11,7 +11,7 @@ import onnx
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.measures.agreement import mean_dice
-from nnunet_emf.prediction.jobs import find_jobs
+from nnunet_emf.prediction.jobs import find_work
 from nnunet_emf.prediction.onnx_backend import PATCHES, import_runtime
 from nnunet_emf.prediction.predictor import Predictor
 
@@ -41,7 +41,7 @@ def quantise(float_model: Path, images: Path) -> tuple[onnx.ModelProto, str]:
 
     reference = Predictor(float_model, device="cpu")
     with tempfile.TemporaryDirectory() as scratch:
-        jobs = find_jobs(images, Path(scratch), reference.spec)
+        jobs = find_work(images, Path(scratch), reference.spec).jobs
         if len(jobs) < 2:
             raise UserError(f"--int8 needs two images or more in {images}: some to calibrate, some to check.")
         jobs = jobs[:: max(1, len(jobs) // _MAX_SCANS)][:_MAX_SCANS]

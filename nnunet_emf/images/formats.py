@@ -76,6 +76,11 @@ def known_ending(path: Path) -> str:
     return next((ending for ending in _BY_ENDING if name.endswith(ending)), "")
 
 
+def stem_of(path: Path) -> str:
+    """The name without a known ending. Scanners name files by numbers with dots, whose last part is no ending."""
+    return path.name[: len(path.name) - len(known_ending(path))]
+
+
 def is_dicom(path: Path) -> bool:
     """Scanners name these files anything, so the file's own mark decides where its ending does not."""
     if ending := known_ending(path):

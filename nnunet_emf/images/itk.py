@@ -1,5 +1,7 @@
 """NRRD, MHA and the other volumes that SimpleITK reads."""
 
+import gzip
+import io
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +14,7 @@ from nnunet_emf.images.geometry import Geometry
 from nnunet_emf.images.volumes import Volume, check_itk_header, join_channels, to_itk
 
 _NOTE_KEY = "descrip"
+_UNCHECKED_ENDINGS = (".gipl", ".gipl.gz", ".mrc", ".vtk")
 _MILLIMETRES_PER_UNIT = {
     **dict.fromkeys(("m", "meter", "metre"), 1e3),
     **dict.fromkeys(("cm", "centimeter", "centimetre"), 10.0),
@@ -55,8 +58,18 @@ def _scaled(geometry: Geometry, factor: float) -> Geometry:
     return replace(geometry, spacing=scale(geometry.spacing), origin=scale(geometry.origin))
 
 
+def _check_length(path: Path, volume: Volume) -> None:
+    """ITK fills what a GIPL, MRC or VTK file lacks with whatever was in memory."""
+    if path.name.lower().endswith(_UNCHECKED_ENDINGS):
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            is_text = b"\nASCII" in file.read(512)
+            if not is_text and file.seek(0, io.SEEK_END) < volume.voxels.nbytes:
+                raise UserError(f"{path}: is truncated: it is shorter than its header says")
+
+
 def read_mask(path: Path) -> Volume:
     volume = Volume.from_itk(read_header(path).Execute(), path)
+    _check_length(path, volume)
     unit = _read_unit(path)
     return Volume(volume.voxels, replace(_scaled(volume.geometry, _MILLIMETRES_PER_UNIT[unit]), source_unit=unit))
 

@@ -1,5 +1,6 @@
 """Photographs and other 2D pictures, upright and as 8-bit RGB."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,8 +10,13 @@ from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 from nnunet_emf.errors import UserError
 
 PHOTO_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif")
-UNREADABLE_ENDINGS = (".heic", ".heif", ".dng", ".cr2", ".nef", ".psd")
+UNREADABLE_ENDINGS = (".heic", ".heif", ".dng", ".cr2", ".nef", ".psd", ".cr3", ".arw", ".jxl", ".exr")
 MAX_PIXELS = 250_000_000
+_UNSUPPORTED_MARKS = {
+    "HEIC under another name": rb".{4}ftyp(hei|mif)",
+    "DICOM under a picture's name": rb".{128}DICM",
+    "a JPEG of more than 8 bits": rb"\xff\xd8.*\xff[\xc1-\xc3]\x00.[\x09-\x10]",
+}
 
 # Pillow's own guard would warn about, then refuse, the 108 and 200 megapixels that phones take.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
@@ -23,6 +29,12 @@ def check_pixel_count(count: int, path: Path) -> None:
 
 def _too_large(path: Path) -> UserError:
     return UserError(f"{path}: is larger than the limit of {MAX_PIXELS // 10**6} megapixels")
+
+
+def _unsupported_kind(path: Path) -> str | None:
+    with path.open("rb") as file:
+        start = file.read(1 << 16)
+    return next((kind for kind, mark in _UNSUPPORTED_MARKS.items() if re.match(mark, start, re.DOTALL)), None)
 
 
 def open_picture(path: Path) -> tuple[Image.Image, int]:
@@ -38,6 +50,8 @@ def open_picture(path: Path) -> tuple[Image.Image, int]:
     except Image.DecompressionBombError:
         raise _too_large(path) from None
     except (OSError, SyntaxError, ValueError) as error:
+        if isinstance(error, Image.UnidentifiedImageError) and (kind := _unsupported_kind(path)):
+            raise UserError(f"{path}: is {kind}, which is not supported; save it as PNG or TIFF") from error
         raise UserError(f"{path}: is truncated or not a picture ({error})") from error
     return picture, orientation if orientation in range(1, 9) else 1
 
@@ -90,6 +104,18 @@ def _is_plain(picture: Image.Image) -> bool:
 
 def read_photo(path: Path) -> Image.Image:
     return as_rgb(open_picture(path)[0], path)
+
+
+def count_bands(path: Path) -> int:
+    """From the header alone. A file that Pillow cannot open counts as grey, and is judged when it is read."""
+    with suppress(Exception), Image.open(path) as picture:
+        return 3 if picture.mode == "P" and not has_grey_palette(picture) else len(picture.getbands())
+    return 1
+
+
+def has_grey_palette(picture: Image.Image) -> bool:
+    """GIF and BMP store grey with a palette."""
+    return picture.mode == "P" and not np.ptp(np.reshape(picture.getpalette() or [], (-1, 3)), axis=1).any()
 
 
 def save_picture(path: Path, pixels: np.ndarray, palette: np.ndarray | None = None, note: str = "") -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from nnunet_emf.images.channels import Pixels, as_volume, fit_channels
-from nnunet_emf.images.photos import open_picture, picture_note, save_picture, turn_upright
+from nnunet_emf.images.photos import has_grey_palette, open_picture, picture_note, save_picture, turn_upright
 from nnunet_emf.images.volumes import Volume
 
 _PNG_SIGNATURE = b"\x89PNG"
@@ -29,6 +29,8 @@ def _plain_mode(picture: Image.Image) -> str:
         return picture.mode
     if picture.mode == "1":
         return "L"
+    if has_grey_palette(picture):
+        return "LA" if picture.has_transparency_data else "L"
     return "RGBA" if picture.has_transparency_data else "RGB"
 
 
@@ -41,14 +43,7 @@ def read_pixels(path: Path) -> Pixels:
         return Pixels(values, has_alpha=values.shape[2] in (2, 4))
     mode = _plain_mode(picture)
     values = np.atleast_3d(np.asarray(picture if mode == picture.mode else picture.convert(mode)))
-    has_alpha = mode.endswith("A")
-    if (
-        picture.mode == "P"
-        and not has_alpha
-        and not np.ptp(np.reshape(picture.getpalette() or [], (-1, 3)), axis=1).any()
-    ):
-        values = values[..., :1]  # GIF and BMP store grey with a palette.
-    return Pixels(values.astype(values.dtype.newbyteorder("="), copy=False), has_alpha)
+    return Pixels(values.astype(values.dtype.newbyteorder("="), copy=False), has_alpha=mode.endswith("A"))
 
 
 def read_image(paths: Sequence[Path], channels: int | None, as_picture: bool) -> Volume:

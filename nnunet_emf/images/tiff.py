@@ -20,6 +20,7 @@ from nnunet_emf.system.files import read_json
 
 _MAX_UNNAMED_CHANNELS = 8
 _ALPHA_KINDS = (1, 2)  # of the ExtraSamples tag: premultiplied and plain
+_CLASSIC_COMPRESSIONS = (*range(1, 9), 32773, 32946)  # none, fax, LZW, JPEG, PackBits and Deflate
 _UNSIGNED = 1  # of the SampleFormat tag
 
 
@@ -41,7 +42,9 @@ def _is_plain_picture(path: Path) -> bool:
         has_all_channels = tags.get(Tag.SamplesPerPixel, 1) == len(picture.getbands())
         is_planar = tags.get(Tag.PlanarConfiguration) == 2 and len(picture.getbands()) > 1
         is_stack = picture.is_animated or is_planar or "images=" in str(tags.get(Tag.ImageDescription))
-        return ((is_unsigned and is_shallow) or picture.mode == "F") and has_all_channels and not is_stack
+        has_all_bits = (is_unsigned and is_shallow) or (picture.mode == "F" and tags[Tag.BitsPerSample] == (32,))
+        is_decodable = tags.get(Tag.Compression, 1) in _CLASSIC_COMPRESSIONS
+        return has_all_bits and is_decodable and has_all_channels and not is_stack
     return False
 
 

@@ -46,6 +46,8 @@ class Volume:
     def from_itk(cls, image: sitk.Image, name: object = "the image") -> "Volume":
         check_itk_header(image, name, image.GetNumberOfComponentsPerPixel())
         voxels = sitk.GetArrayFromImage(image)
+        if voxels.dtype.kind == "c":
+            raise UserError(f"{name}: holds complex voxels; save one real number a voxel")
         if image.GetNumberOfComponentsPerPixel() > 1:
             voxels = np.moveaxis(voxels, -1, 0)
         return cls(four_axes(voxels, image.GetSize()), _geometry(image))

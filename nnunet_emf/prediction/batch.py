@@ -10,11 +10,12 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from PIL import Image
 
-from nnunet_emf.errors import UserError
+from nnunet_emf.errors import UserError, by_cause, listing
+from nnunet_emf.images.formats import format_of, write_image
 from nnunet_emf.images.overlay import PALETTE, fullest_slice, overlay
-from nnunet_emf.images.photos import picture_note, save_picture
-from nnunet_emf.images.volumes import Volume, volume_note, write_volume
-from nnunet_emf.prediction.jobs import Job, find_jobs
+from nnunet_emf.images.photos import save_picture, to_eight_bits
+from nnunet_emf.images.volumes import Volume
+from nnunet_emf.prediction.jobs import Job, find_work
 from nnunet_emf.prediction.predictor import Predictor, Segmentation
 from nnunet_emf.system.files import atomic_write
 from nnunet_emf.system.machine import file_workers, map_in_threads
@@ -40,7 +41,7 @@ def _save_mask(path: Path, image: Volume, result: Segmentation, palette: bool) -
     if path.suffix == ".png":
         save_picture(path, result.labels, PALETTE if palette and result.labels.dtype == np.uint8 else None, _NOTE)
     else:
-        write_volume(path, result.as_volume(), _NOTE)
+        write_image(path, result.as_volume(), _NOTE)
 
 
 def _save_probabilities(path: Path, image: Volume, result: Segmentation) -> None:
@@ -56,7 +57,9 @@ def _probabilities_note(path: Path) -> str:
 
 
 def _as_picture(image: Volume) -> Image.Image:
-    return Image.fromarray(image.voxels[:, 0].transpose(1, 2, 0) if len(image.voxels) == 3 else image.voxels[0, 0])
+    """Colours where there are any, and otherwise the first channel."""
+    shown = image.voxels[:3, 0].transpose(1, 2, 0) if len(image.voxels) in (3, 4) else image.voxels[0, 0]
+    return Image.fromarray(to_eight_bits(shown))
 
 
 def _save_overlay(path: Path, image: Volume, result: Segmentation, is_picture: bool) -> None:
@@ -84,14 +87,17 @@ def _outputs(job: Job, options: Options, pictures: bool) -> dict[Path, Callable[
 
 
 def _is_own(path: Path) -> bool:
-    return {".npz": _probabilities_note, ".png": picture_note}.get(path.suffix, volume_note)(path) == _NOTE
+    return (_probabilities_note(path) if path.suffix == ".npz" else format_of(path).note(path)) == _NOTE
 
 
 def predict_files(predictor: Predictor, source: Path, output: Path, options: Options) -> tuple[int, list[str]]:
     """Returns the number of masks written, and a message for each scan that failed."""
     if options.cutouts and not predictor.spec.takes_pictures:
         raise UserError("--cutouts needs a model for pictures.")
-    jobs = find_jobs(source, output, predictor.spec)[options.shard[0] :: options.shard[1]]
+    work = find_work(source, output, predictor.spec)
+    if work.remarks:
+        print(listing("Note:", by_cause(work.remarks)))
+    jobs = work.jobs[options.shard[0] :: options.shard[1]]
 
     def run(job: Job) -> str | bool:
         outputs = _outputs(job, options, predictor.spec.takes_pictures)
@@ -111,7 +117,7 @@ def predict_files(predictor: Predictor, source: Path, output: Path, options: Opt
                     save(unfinished, image, result)
         except UserError as error:
             return str(error)
-        except (OSError, RuntimeError, MemoryError) as error:
+        except Exception as error:  # Whatever one scan raises, the others finish.
             return f"{job.files[0]}: {error!r}"
         return True
 

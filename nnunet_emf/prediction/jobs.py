@@ -2,18 +2,18 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from nnunet_emf.errors import UserError
-from nnunet_emf.images.dicom import is_dicom, list_series
-from nnunet_emf.images.photos import PHOTO_ENDINGS, UNREADABLE_ENDINGS
-from nnunet_emf.images.volumes import VOLUME_ENDINGS
+from nnunet_emf.errors import UserError, by_cause, listing
+from nnunet_emf.images.formats import DICOM, format_of, header_of, is_dicom, known_ending, stem_of
+from nnunet_emf.images.photos import UNREADABLE_ENDINGS, count_bands
 from nnunet_emf.pipeline.spec import ModelSpec
 from nnunet_emf.system.files import list_files, split_ending
 
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
-_ONE_FILE_ENDINGS = {".nhdr": ".nrrd", ".mhd": ".mha"}
+_CAMERA_ENDINGS = (".jpg", ".jpeg")
+_DOCUMENT_ENDINGS = (".json", ".txt", ".md", ".csv", ".tsv", ".cfg", ".xml", ".yaml", ".yml", ".log", ".bval", ".bvec")
 
 
 @dataclass(frozen=True)
@@ -26,76 +26,126 @@ class Job:
         return self.mask.with_name(split_ending(self.mask)[0] + suffix)
 
 
-def _mask_ending(ending: str) -> str:
-    if ending in VOLUME_ENDINGS:
-        return _ONE_FILE_ENDINGS.get(ending, ending)
-    return ".png" if ending in (*PHOTO_ENDINGS, *UNREADABLE_ENDINGS) else ".nii.gz"
+@dataclass
+class Work:
+    jobs: list[Job] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    """What was left out or is unusual, as lines of the form "file: what about it"."""
 
 
-def _image_jobs(files: list[Path], target: Path, spec: ModelSpec) -> list[Job]:
-    """nnU-Net's channel numbers are dropped, but only where they are channels: cameras number their files too."""
-    scans = defaultdict(list)
+@dataclass(frozen=True)
+class _Mirror:
+    """Masks mirror the source's subfolders."""
+
+    source: Path
+    output: Path
+    spec: ModelSpec
+
+    def mask(self, file: Path, stem: str | None = None) -> Path:
+        ending = format_of(file).volume_mask
+        if self.spec.takes_pictures or ending is None:
+            ending = ".png"
+        name = (stem or stem_of(file)) + (ending or known_ending(file))
+        return self.output / file.parent.relative_to(self.source) / name
+
+    def series_mask(self, folder: Path, suffix: str) -> Path:
+        """A series takes its folder's name, and its folder's place."""
+        above = self.output if folder == self.source else self.output / folder.parent.relative_to(self.source)
+        return above / f"{folder.name}{suffix}{DICOM.volume_mask}"
+
+
+def _are_channels(files: list[Path], numbers: list[int], spec: ModelSpec) -> bool:
+    """Cameras number their files too, so the files must also make up just what the model takes."""
+    if numbers != list(range(len(files))):
+        return False
+    if len(files) == 1 or (len(files) == spec.channels and not spec.takes_colour):
+        return True
+    return spec.takes_pictures and len(files) <= spec.channels == sum(map(count_bands, files))
+
+
+def _image_jobs(files: list[Path], mirror: _Mirror) -> list[Job]:
+    """nnU-Net's channel numbers are dropped, but only where they are channels."""
+    jobs, numbered = [], defaultdict(list)
     for file in files:
-        stem, ending = split_ending(file)
-        match = _CHANNEL.fullmatch(stem) if ending not in (".jpg", ".jpeg") else None
-        scans[match[1] if match else file.name, ending].append((int(match[2]) if match else -1, file))
-    jobs = []
-    for (name, ending), members in scans.items():
-        numbers = [number for number, _ in members]
-        are_channels = numbers == [0] or (numbers == list(range(spec.channels)) and not spec.takes_colour)
-        groups = (
-            {name: [file for _, file in members]} if are_channels else {split_ending(f)[0]: [f] for _, f in members}
-        )
-        jobs += [Job(group, target / (stem + _mask_ending(ending))) for stem, group in groups.items()]
+        match = _CHANNEL.fullmatch(stem_of(file))
+        if match and known_ending(file) not in _CAMERA_ENDINGS:
+            numbered[file.parent, match[1], known_ending(file)].append((int(match[2]), file))
+        else:
+            jobs.append(Job([file], mirror.mask(file)))
+    for (_, case, _), members in numbered.items():
+        numbers, group = map(list, zip(*members, strict=True))
+        if _are_channels(group, numbers, mirror.spec):
+            jobs.append(Job(group, mirror.mask(group[0], case)))
+        else:
+            jobs += [Job([file], mirror.mask(file)) for file in group]
     return jobs
 
 
-def _dicom_jobs(files: list[Path], target: Path, above: Path) -> list[Job]:
-    """A series takes its folder's name, in `above`. A file that is a whole series keeps its own, in `target`."""
-    series, name = list_series(files[0].parent), files[0].parent.name
-    if strays := sorted(set(files) - {file for each in series for file in each}):
-        return [Job(files, above / f"{name}.nii.gz", f"{strays[0]}: is DICOM, but damaged or not an image")]
-    names = [f"{name}_series{number + 1}" for number in range(len(series))] if len(series) > 1 else [name]
-    return [
-        Job(each, above / f"{name}.nii.gz" if len(each) > 1 else target / f"{each[0].name.removesuffix('.dcm')}.nii.gz")
-        for each, name in zip(series, names, strict=True)
-    ]
+def _add_dicom(files: list[Path], mirror: _Mirror, work: Work) -> None:
+    """A file that is a whole scan keeps its own name. For a picture model, every image file is one."""
+    from nnunet_emf.images.dicom.listing import list_dicom_files, list_dicom_headers
+
+    content = (list_dicom_headers if mirror.spec.takes_pictures else list_dicom_files)(files)
+    left_out = content.left_out | {each.file: f"is a segmentation ({each.kind})" for each in content.segmentations}
+    work.remarks += [f"{file}: {reason}; left out" for file, reason in sorted(left_out.items())]
+    work.jobs += [Job([file], mirror.mask(file), problem) for file, problem in content.damaged.items()]
+    by_folder = defaultdict(list)
+    for series in content.series:
+        by_folder[series.folder].append(series)
+        work.remarks += filter(None, [series.remark])
+    for folder, members in by_folder.items():
+        for number, series in enumerate(members, 1):
+            suffix = f"_series{number}" if len(members) > 1 else ""
+            mask = mirror.series_mask(folder, suffix) if len(series.files) > 1 else mirror.mask(series.files[0])
+            work.jobs.append(Job(series.files, mask, series.problem))
 
 
-def find_jobs(source: Path, output: Path, spec: ModelSpec) -> list[Job]:
-    """Masks mirror the source's subfolders. A mask that would replace an input, or another mask, is a problem."""
-    source, output = source.absolute(), output.resolve()
-    if not source.exists():
-        raise UserError(f"{source} does not exist.")
-    if source.is_file():
-        files, jobs = [source], _image_jobs([source], output, spec)
-    else:
-        source, by_folder, jobs = source.resolve(), defaultdict(list), []
-        if source == output:
-            raise UserError("The output folder is the input folder, where masks would replace or pass for images.")
-        files = [f for f in list_files(source) if not (output.is_relative_to(source) and f.is_relative_to(output))]
-        for file in files:
-            by_folder[file.parent].append(file)
-        for folder, members in by_folder.items():
-            target = output / folder.relative_to(source)
-            images = {
-                f for f in members if split_ending(f)[1] in (*VOLUME_ENDINGS, *PHOTO_ENDINGS, *UNREADABLE_ENDINGS)
-            }
-            jobs += _image_jobs(sorted(images), target, spec)
-            if slices := [f for f in members if f not in images and (f.suffix.lower() == ".dcm" or is_dicom(f))]:
-                jobs += _dicom_jobs(slices, target, output if folder == source else target.parent)
-    if not jobs:
-        raise UserError(f"{source} holds no image.")
+def _folder_work(files: list[Path], mirror: _Mirror) -> Work:
+    work, images, dicom = Work(), [], []
+    for file in files:
+        if is_dicom(file):
+            dicom.append(file)
+        elif known_ending(file) or file.suffix.lower() in UNREADABLE_ENDINGS:
+            images.append(file)
+        elif file.suffix.lower() not in _DOCUMENT_ENDINGS and not header_of(file):
+            work.remarks.append(f"{file}: is of no image format that can be read; left out")
+    work.jobs += _image_jobs(images, mirror)
+    if dicom:
+        _add_dicom(dicom, mirror, work)
+    work.jobs.sort(key=lambda job: job.files[0])
+    return work
 
+
+def _with_clashes(jobs: list[Job], files: list[Path]) -> list[Job]:
+    """A mask that would replace an input, or another mask, is a problem."""
     inputs, sharing = {file.resolve() for file in files}, defaultdict(list)
     for job in jobs:
-        sharing[str(job.mask).casefold()].append(job.files[0].name)
+        if not job.problem:
+            sharing[str(job.mask).casefold()].append(job.files[0].name)
 
-    def problem(job: Job) -> str | None:
+    def clash(job: Job) -> str | None:
         if job.mask.resolve() in inputs:
             return f"{job.files[0]}: its mask would replace the input {job.mask}"
         if len(names := sharing[str(job.mask).casefold()]) > 1:
             return f"{job.files[0]}: {' and '.join(names)} would both be written to {job.mask}"
-        return job.problem
+        return None
 
-    return [Job(job.files, job.mask, problem(job)) for job in jobs]
+    return [replace(job, problem=job.problem or clash(job)) for job in jobs]
+
+
+def find_work(source: Path, output: Path, spec: ModelSpec) -> Work:
+    source, output = source.absolute(), output.resolve()
+    if not source.exists():
+        raise UserError(f"{source} does not exist.")
+    if source.is_file():
+        files = [source if is_dicom(source) else header_of(source) or source]
+        work = Work(_image_jobs(files, _Mirror(source.parent, output, spec)))
+    else:
+        source = source.resolve()
+        if source == output:
+            raise UserError("The output folder is the input folder, where masks would replace or pass for images.")
+        files = [f for f in list_files(source) if not (output.is_relative_to(source) and f.is_relative_to(output))]
+        work = _folder_work(files, _Mirror(source, output, spec))
+    if not work.jobs:
+        raise UserError(listing(f"{source} holds no image.", by_cause(work.remarks)))
+    return Work(_with_clashes(work.jobs, files), work.remarks)

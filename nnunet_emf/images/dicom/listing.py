@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 from pydicom import Dataset
 from pydicom.uid import UID
 
@@ -15,6 +16,7 @@ from nnunet_emf.images.dicom.stacks import (
     Stack,
     by_slice,
     grouped,
+    heights,
     is_complete,
     parallel_groups,
     sort_series,
@@ -75,6 +77,14 @@ class Series:
         if not is_complete(self.stack):
             counts = [len(frames) for frames in self.stack]
             return f"{self.location}: its slices have {min(counts)} to {max(counts)} frames each; are files missing?"
+        return None
+
+    @property
+    def remark(self) -> str | None:
+        """What the user should know of a scan that is read: a wide gap may be a file that was lost."""
+        gaps = np.diff(heights([frames[0] for frames in self.stack]))
+        if len(gaps) and gaps.max() > 1.1 * gaps.min():
+            return f"{self.location}: its slices are unevenly spaced, {gaps.min():.3g} to {gaps.max():.3g} mm apart"
         return None
 
 

@@ -46,11 +46,16 @@ def parallel_groups(items: Iterable[Item], plane_of: Callable[[Item], Plane]) ->
     return sorted(groups, key=len, reverse=True)
 
 
+def heights(planes: Sequence[Plane]) -> np.ndarray:
+    """How far parallel planes lie along their normal."""
+    return np.array([plane.position or (0, 0, 0) for plane in planes]) @ planes[0].axes[:, 2]
+
+
 def by_slice(planes: Sequence[Plane]) -> Stack:
     """Planes that are parallel, in the order of their normal and then of time."""
-    heights = np.array([plane.position or (0, 0, 0) for plane in planes]) @ planes[0].axes[:, 2]
-    order = np.argsort(heights, kind="stable")
-    starts = np.flatnonzero(np.diff(heights[order]) > _SAME_PLACE_MM) + 1
+    along = heights(planes)
+    order = np.argsort(along, kind="stable")
+    starts = np.flatnonzero(np.diff(along[order]) > _SAME_PLACE_MM) + 1
     return [
         sorted((planes[index] for index in indices), key=lambda p: (p.phase, p.acquisition, p.instance, p.frame))
         for indices in np.split(order, starts)
