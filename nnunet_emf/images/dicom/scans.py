@@ -85,4 +85,5 @@ def read_mask(path: Path) -> Volume:
 
 
 def read_note(path: Path) -> str:
-    return text(read_dataset(path, with_pixels=False), "SeriesDescription")
+    dataset = read_dataset(path, with_pixels=False)
+    return text(dataset, "ImageComments") or text(dataset, "StructureSetDescription")
