@@ -89,6 +89,12 @@ def test_a_cine_that_lacks_a_frame_says_so(study, tmp_path):
         read_image([tmp_path])
 
 
+def test_slices_that_lost_their_positions_are_no_cine(study, tmp_path):
+    save_all(tmp_path, study.series(SCAN, places=[0] * 5))
+    with pytest.raises(UserError, match="5 images give one position"):
+        read_image([tmp_path])
+
+
 def test_an_enhanced_file_has_a_slope_for_each_frame(study, tmp_path):
     slopes = [1, 0.5, 2, 100, 1]
     assert_reads(save(tmp_path / "a", study.enhanced(SCAN[None], slopes)), SCAN * np.reshape(slopes, (5, 1, 1)))

@@ -77,6 +77,9 @@ class Series:
         if not is_complete(self.stack):
             counts = [len(frames) for frames in self.stack]
             return f"{self.location}: its slices have {min(counts)} to {max(counts)} frames each; are files missing?"
+        times = {(plane.phase, plane.acquisition) for plane in self.planes}
+        if len(self.stack) == len(times) == 1 < self.frames and self.modality != "MR":
+            return f"{self.location}: its {self.frames} images give one position and no times, so have no order"
         return None
 
     @property

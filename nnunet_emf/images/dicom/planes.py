@@ -1,5 +1,6 @@
 """What a DICOM header says about each of its frames: where it lies, when it was taken, and how it is scaled."""
 
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,6 +28,9 @@ _FUNCTIONAL_GROUPS = (
 _COMPONENTS = {"M", "P", "R", "I", "MAGNITUDE", "PHASE", "REAL", "IMAGINARY", "W", "F", "IP", "OP", "WATER", "FAT"}
 _COMPONENTS |= {"IN_PHASE", "OUT_PHASE", "OPP_PHASE", "ADC"}
 
+# Scanners and anonymisers break the standard's rules for text, and pydicom would say so for every slice.
+warnings.filterwarnings("ignore", "Invalid value for VR|The value length", module="pydicom")
+
 
 @dataclass(frozen=True)
 class Plane:
@@ -46,11 +50,16 @@ class Plane:
     phase: Numbers
     """The place in a cine or a dynamic scan, where the header gives one."""
     acquisition: float
+    clock: str
     instance: float
     contrast: tuple[object, ...]
     """What differs between the sequences that a scanner puts in one series: echoes, magnitude and phase."""
     is_localiser: bool
     segment: int
+
+    @property
+    def order_in_time(self) -> tuple[Numbers, float, str, float, int]:
+        return self.phase, self.acquisition, self.clock, self.instance, self.frame
 
     @property
     def axes(self) -> np.ndarray:
@@ -101,9 +110,10 @@ def _group_items(groups: Dataset) -> list[Dataset]:
 
 def _plane(path: Path, dataset: Dataset, frame: int, tags: _Tags) -> Plane:
     position, orientation = tags.numbers("ImagePositionPatient"), tags.numbers("ImageOrientationPatient")
-    is_placed = len(position) == 3 and len(orientation) == 6 and any(orientation)
+    is_oriented = len(orientation) == 6 and any(orientation)
     rows, columns = (tags.numbers("PixelSpacing", "ImagerPixelSpacing") * 2 + (1.0, 1.0))[:2]
     thickness = abs(tags.number("SpacingBetweenSlices") or tags.number("SliceThickness"))
+    is_placed = len(position) == 3 and (is_oriented or thickness > 0)
     words = image_type(dataset)
     return Plane(
         file=path,
@@ -111,7 +121,7 @@ def _plane(path: Path, dataset: Dataset, frame: int, tags: _Tags) -> Plane:
         uid=text(dataset, "SOPInstanceUID"),
         shape=(int(dataset.Rows), int(dataset.Columns)),
         position=position if is_placed else (),
-        orientation=orientation if is_placed else _AXIAL,
+        orientation=orientation if is_placed and is_oriented else _AXIAL,
         spacing=(abs(columns) or 1.0, abs(rows) or 1.0, thickness or 1.0),
         slope=tags.number("RescaleSlope", "DoseGridScaling") or 1.0,
         intercept=tags.number("RescaleIntercept"),
@@ -120,6 +130,7 @@ def _plane(path: Path, dataset: Dataset, frame: int, tags: _Tags) -> Plane:
             tags.number("NominalCardiacTriggerDelayTime", "TriggerTime", "FrameReferenceTime"),
         ),
         acquisition=tags.number("AcquisitionNumber"),
+        clock=text(dataset, "AcquisitionDate") + text(dataset, "AcquisitionTime"),
         instance=tags.number("InstanceNumber"),
         contrast=(
             tags.numbers("EchoNumbers", "EchoTime"),

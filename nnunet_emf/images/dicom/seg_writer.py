@@ -66,5 +66,6 @@ def write_mask(path: Path, mask: NamedMask, note: str) -> None:
             omit_empty_frames=bool(mask.volume.voxels.any()),
             specific_character_set=references.UTF_8,
         )
+    dataset.ContentCreatorName = ""  # The standard demands the field, and highdicom leaves it out.
     dataset.ImageComments = note
     dataset.save_as(path)

@@ -57,7 +57,7 @@ def by_slice(planes: Sequence[Plane]) -> Stack:
     order = np.argsort(along, kind="stable")
     starts = np.flatnonzero(np.diff(along[order]) > _SAME_PLACE_MM) + 1
     return [
-        sorted((planes[index] for index in indices), key=lambda p: (p.phase, p.acquisition, p.instance, p.frame))
+        sorted((planes[index] for index in indices), key=lambda plane: plane.order_in_time)
         for indices in np.split(order, starts)
     ]
 
