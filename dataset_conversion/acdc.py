@@ -10,12 +10,13 @@ from nnunet_emf.dataset_conversion.scans import ScanSource
 from nnunet_emf.errors import UserError
 from nnunet_emf.system.files import list_files
 
+LABELS = {"background": 0, "RV": 1, "MLV": 2, "LVC": 3}
 UNUSED_ENDINGS = ("_4d.nii.gz", "_4d.nii")
 _LAST_TRAINING_PATIENT = 100
 _FRAME_FILE = re.compile(r"(.+)_frame(\d+)(_gt)?\.nii(?:\.gz)?", re.IGNORECASE)
 
 
-def _read_info(path: Path) -> dict[str, str]:
+def read_info(path: Path) -> dict[str, str]:
     """The "key: value" lines of an Info.cfg, with keys in lower case."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
@@ -31,7 +32,7 @@ def _read_info(path: Path) -> dict[str, str]:
 
 
 def _patient_cases(folder: Path, files: list[Path], problems: list[str]) -> list[Case]:
-    info = _read_info(next((file for file in files if file.name.lower() == "info.cfg"), folder / "Info.cfg"))
+    info = read_info(next((file for file in files if file.name.lower() == "info.cfg"), folder / "Info.cfg"))
     frames = {(int(m[2]), bool(m[3])): file for file in files if (m := _FRAME_FILE.fullmatch(file.name))}
     patient = case_name(folder.resolve().name)
     part, number = folder.resolve().parent.name.lower(), re.sub(r"\D", "", patient)
@@ -62,8 +63,8 @@ def find_acdc(folder: Path) -> ScanSource:
         name="ACDC",
         cases=[],
         channels=["cineMRI"],
-        labels={"background": 0, "RV": 1, "MLV": 2, "LVC": 3},
-        credit={"reference": "Bernard et al., IEEE TMI 37(11), 2018", "licence": "CC BY-NC-SA 4.0"},
+        labels=dict(LABELS),
+        extras={"reference": "Bernard et al., IEEE TMI 37(11), 2018", "licence": "CC BY-NC-SA 4.0"},
     )
     for patient, files in patients.items():
         try:

@@ -6,19 +6,25 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from PIL import Image
 
+from nnunet_emf.dataset_conversion.classes import Classes
 from nnunet_emf.errors import UserError, by_cause, listing
-from nnunet_emf.system.files import split_ending
+from nnunet_emf.images.formats import known_ending
 from nnunet_emf.system.machine import map_in_threads
 from nnunet_emf.system.progress import progress_bar
 
+if TYPE_CHECKING:
+    from nnunet_emf.images.dicom.listing import SegmentationFile, Series
+
 Finding = TypeVar("Finding")
+First = TypeVar("First")
+Second = TypeVar("Second")
 
 
 @dataclass(frozen=True)
@@ -31,16 +37,18 @@ class Entry:
     ending: str = ""
     role: str = ""
     """What tells it from the case's other images or masks, such as t1 or liver."""
+    dicom: "Series | SegmentationFile | None" = field(default=None, compare=False)
 
     @classmethod
     def of(cls, path: Path, folder: Path | None = None) -> "Entry":
-        stem, ending = split_ending(path)
-        name = path.relative_to(folder or path.parent).with_name(stem).as_posix()
-        return cls((path,), name, path.name[len(stem) :] if ending else "")
+        length = len(".seg.nrrd" if path.name.lower().endswith(".seg.nrrd") else known_ending(path))
+        stem = path.name[: len(path.name) - length]
+        name = (path.parent.relative_to(folder or path.parent) / stem).as_posix()
+        return cls((path,), name, path.name[len(stem) :])
 
     @property
     def path(self) -> Path:
-        return self.files[0] if len(self.files) == 1 else self.files[0].parent
+        return self.files[0].parent if self.dicom and len(self.files) > 1 else self.files[0]
 
     @property
     def shown(self) -> str:
@@ -57,7 +65,7 @@ class Case:
     group: str = ""
     """Groups are spread evenly over the folds."""
     is_test: bool = False
-    details: dict[str, str] = field(default_factory=dict)
+    details: dict[str, str | int] = field(default_factory=dict)
 
     @classmethod
     def of_files(cls, name: str, image: Path, mask: Path | None, is_test: bool) -> "Case":
@@ -74,8 +82,6 @@ class Written:
 
     labels: np.ndarray | None = None
     preview: Callable[[], tuple[Image.Image, np.ndarray]] | None = None
-    checksum: str = ""
-    """Of the image's values, so that copies of one image are known as such."""
 
 
 @dataclass(kw_only=True)
@@ -85,12 +91,16 @@ class Source(ABC):
     channels: list[str]
     labels: dict[str, int]
     file_ending: str
-    label_values: list[int] = field(default_factory=list)
-    """The user's own value for each label, where they differ."""
-    patient_pattern: str | None = None
+    extras: dict[str, object] = field(default_factory=dict)
+    """More entries for dataset.json, such as the credit."""
+    classes: Classes | None = None
+    """How the user's masks became labels, where the source did not hold labels already."""
+    origins: list[Path] = field(default_factory=list)
+    """The folders, archives and tables that the user named."""
     findings: list[str] = field(default_factory=list)
     """What was concluded from the files, for the user to check."""
-    credit: dict[str, str] = field(default_factory=dict)
+    checksums: dict[str, str] = field(default_factory=dict)
+    """Of each case's image, so that copies are known as such."""
     problems: list[str] = field(default_factory=list)
     corrections: list[str] = field(default_factory=list)
     highlights: set[str] = field(default_factory=set)
@@ -104,6 +114,9 @@ class Source(ABC):
     def write(self, case: Case, images: list[Path], label: Path) -> Written:
         """Writes one case. `images` offers a path for each channel."""
 
+    def remember(self, case: Case, voxels: np.ndarray) -> None:
+        self.checksums[case.name] = hashlib.sha1(np.ascontiguousarray(voxels).data, usedforsecurity=False).hexdigest()
+
     def survey(self, inspect: Callable[[Case], Finding]) -> list[Finding]:
         """Inspects all cases in parallel, then raises one error that lists every problem."""
 
@@ -115,24 +128,24 @@ class Source(ABC):
 
         results = list(progress_bar(map_in_threads(attempt, self.cases), "Checking", total=len(self.cases)))
         problems = [*self.problems, *name_clashes(self.cases), *(str(r) for r in results if isinstance(r, UserError))]
-        if not any(not case.is_test for case in self.cases):
+        if not problems and all(case.is_test for case in self.cases):
             problems.append("there is no training case with both an image and a label")
         if problems:
             raise UserError(listing("Nothing was converted. Mend or remove these:", by_cause(problems)))
         return [result for result in results if not isinstance(result, UserError)]
 
 
-def read_all(*readers: Callable[[], Any]) -> list[Any]:
-    """Runs every reader before it raises, so that a bad image does not hide a bad mask."""
-    results, problems = [], []
-    for read in readers:
+def read_both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+    """Runs both readers before it raises, so that a bad image does not hide a bad mask."""
+    try:
+        one = first()
+    except UserError as error:
         try:
-            results.append(read())
-        except UserError as error:
-            problems.append(str(error))
-    if problems:
-        raise UserError("\n".join(problems))
-    return results
+            second()
+        except UserError as another:
+            raise UserError(f"{error}\n{another}") from error
+        raise
+    return one, second()
 
 
 def case_name(text: str) -> str:
@@ -146,9 +159,13 @@ def case_name(text: str) -> str:
 def name_clashes(cases: Sequence[Case]) -> list[str]:
     files = defaultdict(list)
     for case in cases:
-        files[case.name.casefold(), case.is_test].append(str(case.images[0].path))
-    return [f"{' and '.join(each)}: would both be case {name}" for (name, _), each in files.items() if len(each) > 1]
+        files[case.name.casefold()].append(str(case.images[0].path))
+    return [f"{' and '.join(each)}: would both be case {name}" for name, each in files.items() if len(each) > 1]
 
 
-def checksum(voxels: np.ndarray) -> str:
-    return hashlib.sha1(np.ascontiguousarray(voxels).data, usedforsecurity=False).hexdigest()
+def with_own_test_names(cases: Sequence[Case]) -> list[Case]:
+    """Many sets number their test cases from 1 again."""
+    trained = {case.name.casefold() for case in cases if not case.is_test}
+    if not any(case.is_test and case.name.casefold() in trained for case in cases):
+        return list(cases)
+    return [replace(case, name=f"test_{case.name}") if case.is_test else case for case in cases]

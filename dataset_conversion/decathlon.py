@@ -35,7 +35,7 @@ def _describe(description: dict[str, Any], root: Path) -> ScanSource:
         ],
         channels=_by_number(description["modality"]),
         labels={name: number for number, name in enumerate(names)},
-        credit={key: str(description[key]).strip() for key in ("reference", "licence") if key in description},
+        extras={key: str(description[key]).strip() for key in ("reference", "licence") if key in description},
     )
 
 

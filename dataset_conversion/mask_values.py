@@ -10,12 +10,15 @@ from scipy import ndimage
 from nnunet_emf.errors import UserError
 from nnunet_emf.images.photos import open_picture
 
-WHITE = 255
+WHITE, DEEP_WHITE = 255, 65535
 COLOUR = 1 << 24
 """A value is a grey level, or COLOUR plus 0xRRGGBB, so that every way to store a colour gives one number."""
 
 _MAX_CRISP_VALUES = 8
-_NOISE = 48
+NOISE = 48
+"""How far JPEG may move a level."""
+MAX_CLASS_NUMBER = 50
+"""Up to here a value is taken for a label's number, and above for a brightness."""
 
 
 @dataclass(frozen=True)
@@ -36,19 +39,55 @@ def pack(rgb: np.ndarray) -> np.ndarray:
     return np.where((red == green) & (green == blue), red, COLOUR | red << 16 | green << 8 | blue)
 
 
+def unpack(value: int) -> np.ndarray:
+    return np.array([value >> 16 & 255, value >> 8 & 255, value & 255] if value >= COLOUR else [value] * 3)
+
+
 def distinct(values: np.ndarray) -> np.ndarray:
     """Sorts only the first pixel of each run."""
     flat = values.ravel()
     return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
 
 
-def _flatten_alpha(picture: Image.Image) -> Image.Image:
-    """Transparent means background. A black mask has its shape in the alpha channel alone."""
+def _solid(values: np.ndarray) -> np.ndarray:
+    """Where a value fills an area, and is not a shade along an outline."""
+    return ndimage.minimum_filter(values, 3) == ndimage.maximum_filter(values, 3)
+
+
+def _flatten_alpha(picture: Image.Image, path: Path) -> Image.Image:
+    """Transparent means background. A mask of one colour has its shape, or its classes, in the alpha channel alone."""
     alpha, colours = np.asarray(picture.getchannel("A")), np.asarray(picture.convert("RGB"))
-    if alpha.min() == alpha.max():
+    levels = distinct(alpha)
+    if len(levels) == 1:
         return Image.fromarray(colours)
-    opaque = alpha > alpha.max() // 2
-    return Image.fromarray(colours * opaque[..., None] if colours[opaque].any() else opaque)
+    has_soft_edges = len(levels) > _MAX_CRISP_VALUES
+    visible = alpha > (levels[-1] // 2 if has_soft_edges else 0)
+    if has_soft_edges and alpha[_solid(alpha) & ~visible].any():
+        raise UserError(f"{path}: has a translucent class and soft outlines; save it without smoothing")
+    shown = pack(colours[visible])
+    if not has_soft_edges:
+        marks = distinct(shown.astype(np.int64) << 8 | alpha[visible])
+        if len(distinct(shown)) == 1 < len(marks):
+            return Image.fromarray(alpha)
+        if len(distinct(shown)) < len(marks) <= _MAX_CRISP_VALUES:
+            raise UserError(f"{path}: has one colour in several opacities; give each class a colour of its own")
+    if not shown.any():
+        return Image.fromarray(visible)
+    if np.count_nonzero(alpha == 0) > np.count_nonzero(shown == 0) > shown.size / 100:
+        raise UserError(f"{path}: has a black class on a transparent background; give it another colour")
+    return Image.fromarray(colours * visible[..., None])
+
+
+def _deep_values(picture: Image.Image, path: Path) -> np.ndarray:
+    """Brightness is brought to 8 bits. Small labels beside a void value of 65535 are not brightness."""
+    deep = np.asarray(picture)
+    if not ((deep >= 0) & (deep <= DEEP_WHITE) & (deep == np.rint(deep))).all():
+        raise UserError(f"{path}: holds values that are not whole numbers from 0 to {DEEP_WHITE}")
+    deep = deep.astype(np.int32)
+    present = distinct(deep)
+    is_blurred = len(present) > _MAX_CRISP_VALUES and present[-2] > DEEP_WHITE // 2
+    is_brightness = present[-1] == DEEP_WHITE and (is_blurred or not (present % 257).any())
+    return (deep // 257).astype(np.uint8) if is_brightness else deep
 
 
 def _exact_values(picture: Image.Image, path: Path) -> tuple[np.ndarray, dict[int, int]]:
@@ -60,10 +99,7 @@ def _exact_values(picture: Image.Image, path: Path) -> tuple[np.ndarray, dict[in
             return indices, {}
         return colours[indices], {int(colours[index]): int(index) for index in used}
     if picture.mode.startswith(("I", "F")):
-        deep = np.asarray(picture)
-        if not ((deep >= 0) & (deep <= 65535) & (deep == np.rint(deep))).all():
-            raise UserError(f"{path}: holds values that are not whole numbers from 0 to 65535")
-        return (deep // 257 if deep.max() == 65535 else deep).astype(np.int32), {}
+        return _deep_values(picture, path), {}
     if picture.mode in ("1", "L"):
         return np.asarray(picture.convert("L")), {}
     return pack(np.asarray(picture.convert("RGB"))), {}
@@ -71,37 +107,55 @@ def _exact_values(picture: Image.Image, path: Path) -> tuple[np.ndarray, dict[in
 
 def _has_soft_edges(values: np.ndarray, present: np.ndarray) -> bool:
     """Many values, most of which fill no area, are shades along an outline rather than classes."""
-    if len(present) <= _MAX_CRISP_VALUES or present[-1] < 128:
+    if len(present) <= _MAX_CRISP_VALUES or present[-2] < 128:
         return False
-    solid = values[ndimage.minimum_filter(values, 3) == ndimage.maximum_filter(values, 3)]
+    solid = values[_solid(values)]
     return solid.size == 0 or len(distinct(solid)) < len(present) / 2
+
+
+def _has_several_hues(colours: np.ndarray) -> bool:
+    """Of rows of RGB. This tells thin lines apart, which fill no area."""
+    hues = colours / colours.max(axis=1, keepdims=True)
+    strangers = np.abs(hues - np.median(hues, axis=0)).max(axis=1) > 0.45
+    return bool(strangers.mean() > 0.05)
 
 
 def _split_at_half(picture: Image.Image, path: Path) -> np.ndarray:
     """One object on black, from a noisy or soft mask. Several objects cannot be told apart along their outlines."""
     rgb = np.asarray(picture.convert("RGB"))
     brightness = np.maximum(np.maximum(rgb[..., 0], rgb[..., 1]), rgb[..., 2])
-    if 0 < brightness.max() <= _NOISE:
+    if not brightness.any():
+        return brightness
+    if brightness.max() <= NOISE:
         raise UserError(f"{path}: is a lossy mask with levels up to {brightness.max()}, lost in its noise; use PNG")
     calm = ndimage.uniform_filter(brightness, 3)
     low, high = ndimage.minimum_filter(calm, 5), ndimage.maximum_filter(calm, 5)
-    solid = rgb[(low > _NOISE) & (high - low <= _NOISE // 2)]
-    level = np.median(solid, axis=0) if len(solid) else np.full(3, WHITE)
-    if np.count_nonzero(np.abs(solid - level).max(axis=1) > _NOISE) > 16:
+    solid = rgb[(low > NOISE) & (high - low <= NOISE // 2)]
+    level = np.median(solid if len(solid) else rgb[brightness > 0.9 * brightness.max()], axis=0)
+    is_grey = np.ptp(level) <= NOISE // 2
+    if is_grey and (level.max() >= WHITE - NOISE or not len(solid)):
+        value, peak = WHITE, WHITE
+    else:
+        value, peak = int(pack(np.full(3, level.mean()) if is_grey else level)), level.max()
+    marked = brightness > peak / 2
+    has_other_levels = np.count_nonzero(np.abs(solid - level).max(axis=1) > NOISE) > 16
+    if has_other_levels or (marked.any() and _has_several_hues(rgb[marked][:: 1 + marked.size // 100_000])):
         raise UserError(f"{path}: has several classes and lossy or soft outlines; save it as PNG, without smoothing")
-    white = level.max() if level.max() < WHITE - _NOISE else WHITE
-    return (brightness > white / 2) * np.uint8(WHITE)
+    return marked * np.min_scalar_type(value).type(value)
 
 
-def read_mask(path: Path) -> Mask:
+def read_picture_mask(path: Path) -> Mask:
     picture, orientation = open_picture(path)
-    lossy = picture.format in ("JPEG", "MPO")
+    is_lossy = picture.format in ("JPEG", "MPO")
     if picture.mode in ("RGBA", "LA"):
-        picture = _flatten_alpha(picture)
-    if not lossy:
+        picture = _flatten_alpha(picture, path)
+    if not is_lossy:
         values, palette_indices = _exact_values(picture, path)
         present = distinct(values)
-        if (picture.mode.startswith(("I", "F")) and present[-1] > WHITE) or not _has_soft_edges(values, present):
+        is_deep = picture.mode.startswith(("I", "F"))
+        if (is_deep and present[-1] > WHITE) or not _has_soft_edges(values, present):
             return Mask(values, tuple(present.tolist()), orientation, palette_indices)
+        if is_deep:
+            picture = Image.fromarray(values.astype(np.uint8))
     values = _split_at_half(picture, path)
     return Mask(values, tuple(distinct(values).tolist()), orientation, was_soft=True)

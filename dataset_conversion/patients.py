@@ -1,19 +1,15 @@
 """Which cases come from one person."""
 
+import random
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from nnunet_emf.dataset_conversion.cases import Case
-from nnunet_emf.dataset_conversion.name_rules import Words, folded, pieces_of, shared_start, words_of
+from nnunet_emf.dataset_conversion.patient_names import guess_patients, stated_patient
+from nnunet_emf.dataset_conversion.splits import FOLDS, SEED
 from nnunet_emf.errors import UserError, some_of
-
-_SAYS_PATIENT = re.compile(r"(?<![a-z])(?:patient|pat|pt|subject|subj|sub)[-_ ]?0*(\d+)")
-# In the Decathlon's task, cases 2k-1 and 2k are the two sides of one brain.
-_HIPPOCAMPUS = re.compile(r"hippocampus_(\d{3})")
 
 
 def _by_pattern(name: str, pattern: str) -> str:
@@ -21,53 +17,89 @@ def _by_pattern(name: str, pattern: str) -> str:
         match = re.search(pattern, name, re.IGNORECASE)
     except re.error as error:
         raise UserError(f"--group {pattern!r} is not a regular expression: {error}") from error
-    if match is None:
+    if match is None or not match[match.lastindex or 0]:
         raise UserError(f"--group {pattern!r} finds no patient in {name!r}.")
     return match[match.lastindex or 0].casefold()
 
 
-def _stated(name: str) -> str:
-    if match := _HIPPOCAMPUS.search(folded(name)):
-        return f"person{(int(match[1]) + 1) // 2}"
-    match = _SAYS_PATIENT.search(folded(name))
-    return f"patient{match[1]}" if match else ""
-
-
-def _first_difference(names: Sequence[Words]) -> list[str]:
-    """The first word in which the names differ, up to the end of its number: 01 of Image_01L."""
-    start = shared_start(names)
-    words = [pieces_of("".join(name[start : start + 1])) for name in names]
-    shapes = {tuple(piece for piece in word if not piece.isdecimal()) for word in words}
-    if len(shapes) > max(4, len(set(words)) / 2):  # random codes, whose parts mean nothing
-        return ["".join(word) for word in words]
-    shared = shared_start(words)
-    ends = [next((i for i in range(shared, len(word)) if word[i].isdecimal()), len(word)) for word in words]
-    return ["".join(word[: end + 1]) for word, end in zip(words, ends, strict=True)]
-
-
-def with_patients(cases: Sequence[Case], pattern: str | None) -> tuple[list[Case], list[str]]:
-    """The cases with their patients filled in, and what the user should know about that."""
-    names = [case.images[0].name for case in cases]
+def patients_by_name(names: Sequence[str], pattern: str | None) -> tuple[list[str], list[str]]:
+    """A patient for each name, and what the user should check about that."""
     if pattern is not None:
-        patients = [_by_pattern(name, pattern) for name in names]
-    else:
-        guesses = _first_difference([words_of(name) for name in names])
-        patients = [
-            case.patient or _stated(n) or guess or n for case, n, guess in zip(cases, names, guesses, strict=True)
-        ]
-    return [replace(case, patient=patient) for case, patient in zip(cases, patients, strict=True)], []
+        return [_by_pattern(name, pattern) for name in names], []
+    stated = [stated_patient(name) for name in names]
+    others = [name for name, patient in zip(names, stated, strict=True) if not patient]
+    if not others:
+        return stated, []
+    guess = guess_patients(others)
+    guessed = iter(guess.patients)
+    return [patient or next(guessed) for patient in stated], [guess.doubt]
 
 
-def with_copies_joined(cases: Sequence[Case], checksums: Sequence[str]) -> tuple[list[Case], list[str]]:
-    """Cases with the same image are one patient's, whatever they are called."""
+def _joined(patients: Sequence[str], marks: Sequence[str]) -> list[str]:
+    """Makes one patient of those whose cases share a mark, under the first of their names."""
+    leader_of = {patient: patient for patient in patients}
+
+    def leader(patient: str) -> str:
+        while leader_of[patient] != patient:
+            leader_of[patient] = leader_of[leader_of[patient]]
+            patient = leader_of[patient]
+        return patient
+
+    first_with: dict[str, str] = {}
+    for patient, mark in zip(patients, marks, strict=True):
+        if mark:
+            first, second = sorted((leader(patient), leader(first_with.setdefault(mark, patient))))
+            leader_of[second] = first
+    return [leader(patient) for patient in patients]
+
+
+def _by_names_and_headers(cases: Sequence[Case], pattern: str | None) -> tuple[list[str], list[str]]:
+    names = [case.images[0].name for case in cases]
+    patients, notes = patients_by_name(names, pattern)
+    ids = [series.patient if (series := case.images[0].dicom) else "" for case in cases]
+    if pattern is not None or not any(ids):
+        return patients, notes
+    if len(set(ids)) == 1 < len(ids):
+        return patients, [*notes, "All DICOM headers give one patient id, as after anonymising. It was not used."]
+    # The folders' names may be those of hospitals; the headers know better.
+    if all(ids) and notes and len(set(patients)) < min(FOLDS, len(set(ids))):
+        patients = names
+    return _joined(patients, ids), ["Cases with one patient id in their DICOM headers count as one patient."]
+
+
+def _copies_note(cases: Sequence[Case], checksums: Sequence[str]) -> list[str]:
     holders = defaultdict(list)
     for case, checksum in zip(cases, checksums, strict=True):
-        holders[checksum].append(case)
-    copies = [same for same in holders.values() if len(same) > 1]
-    people = DisjointSet(case.patient for case in cases)
-    for first, *others in copies:
-        for other in others:
-            people.merge(first.patient, other.patient)
-    joined = [replace(case, patient=people[case.patient]) for case in cases]
-    examples = some_of(" = ".join(case.name for case in same[:3]) for same in copies)
-    return joined, [f"Identical images count as one patient: {examples}"] if copies else []
+        holders[checksum].append(case.name)
+    copies = [" = ".join(names[:3]) for names in holders.values() if len(names) > 1]
+    return [f"Identical images count as one patient: {some_of(copies)}"] if copies else []
+
+
+def _overlap_note(cases: Sequence[Case]) -> list[str]:
+    trained = {case.patient for case in cases if not case.is_test}
+    shared = [case.name for case in cases if case.is_test and case.patient in trained]
+    said = "These test cases seem to come from training patients, so their scores would flatter"
+    return [f"{said}: {some_of(shared)}"] if shared else []
+
+
+def with_patients(
+    cases: Sequence[Case], pattern: str | None, checksum_of: Mapping[str, str]
+) -> tuple[list[Case], list[str]]:
+    """The cases with their patients filled in, and what the user should check about that."""
+    if pattern is None and all(case.patient for case in cases):
+        return list(cases), []
+    patients, notes = _by_names_and_headers(cases, pattern)
+    checksums = [checksum_of[case.name] for case in cases]
+    patients = _joined(patients, checksums)
+    named = [replace(case, patient=patient) for case, patient in zip(cases, patients, strict=True)]
+    return named, [*notes, *_copies_note(cases, checksums), *_overlap_note(named)]
+
+
+def with_test_patients(cases: Sequence[Case], share: float) -> list[Case]:
+    """Holds a share of the patients out for testing."""
+    patients = sorted({case.patient for case in cases if not case.is_test})
+    count = max(1, round(share * len(patients)))
+    if count >= len(patients):
+        raise UserError(f"--test-share {share:g} leaves none of the {len(patients)} patients for training.")
+    held_out = set(random.Random(SEED).sample(patients, count))
+    return [replace(case, is_test=True) if case.patient in held_out else case for case in cases]

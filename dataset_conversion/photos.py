@@ -1,138 +1,142 @@
 """Sets of 2D pictures with masks, BioHit's tongue photographs among them."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from nnunet_emf.dataset_conversion.cases import Case, Entry, Source, Written, case_name, checksum, read_all
-from nnunet_emf.dataset_conversion.entries import PICTURES, find_entries
-from nnunet_emf.dataset_conversion.mask_alignment import Look, find_inverted, outline_contrast, thumbnail
-from nnunet_emf.dataset_conversion.mask_classes import Classes, Contents, declared_classes, infer_classes
-from nnunet_emf.dataset_conversion.mask_values import Mask, read_mask
-from nnunet_emf.dataset_conversion.pairing import CHOOSE_FILES, pair_by_name
-from nnunet_emf.errors import UserError
-from nnunet_emf.images.photos import as_rgb, open_picture, save_picture, turn_upright
+from nnunet_emf.dataset_conversion.cases import Case, Source, Written, case_name, read_both
+from nnunet_emf.dataset_conversion.classes import Contents
+from nnunet_emf.dataset_conversion.declared_classes import Declaration
+from nnunet_emf.dataset_conversion.layouts import Folders, find_layout
+from nnunet_emf.dataset_conversion.mask_alignment import Look, find_turn, settle_inverted, thumbnail
+from nnunet_emf.dataset_conversion.mask_values import WHITE, describe, read_picture_mask
+from nnunet_emf.dataset_conversion.pairing import CHOOSE_FILES, Pair
+from nnunet_emf.dataset_conversion.picture_channels import Channels, as_preview, common_channels, exif_orientation
+from nnunet_emf.errors import UserError, some_of
+from nnunet_emf.images.channels import as_volume
+from nnunet_emf.images.formats import read_image, write_image
+from nnunet_emf.images.photos import turn_upright
 from nnunet_emf.system.files import list_files
 
 _TONGUE_LAYOUTS = (("dataset", "groundtruth/mask"), ("images", "masks"), ("images", "labels"))
 
 
 @dataclass(frozen=True)
-class _Pair:
-    photo: Image.Image
-    mask: Mask
-    values: np.ndarray
-    """The mask's values, upright like the photograph."""
-    corrections: list[str]
+class _MaskLook:
+    contents: Contents
+    look: Look
+    turn: int
+    """The EXIF orientation that sets the mask upright on its photograph."""
 
 
-def _read_photo(path: Path) -> tuple[Image.Image, int, str]:
-    picture, orientation = open_picture(path)
-    return as_rgb(picture, path), orientation, picture.mode
-
-
-def _read_pair(image: Path, mask_path: Path) -> _Pair:
-    (photo, orientation, mode), mask = read_all(lambda: _read_photo(image), lambda: read_mask(mask_path))
-    # An editor that ignores EXIF draws the mask on the stored pixels.
-    turns = [1, orientation] if mask.orientation == 1 != orientation else [1]
-    fitting = [values for turn in turns if (values := turn_upright(mask.values, turn)).shape[::-1] == photo.size]
-    if not fitting:
-        height, width = mask.values.shape
-        raise UserError(f"{mask_path}: has size {width} x {height}, but {image} has {photo.width} x {photo.height}")
-    values, turned = fitting[0], mask.values.shape[::-1] != photo.size
-    if len(fitting) == 2:
-        small = thumbnail(photo)
-        upright, stored = (outline_contrast(small, each != each[0, 0]) for each in fitting)
-        turned = stored > 1.25 * upright
-        values = fitting[turned]
-    applied = {
-        "photograph made RGB": mode != "RGB",
-        "photograph turned upright by its EXIF tag": orientation != 1,
-        "mask turned with its photograph": turned,
-        "soft or lossy mask split at half its brightness": mask.was_soft,
-    }
-    return _Pair(photo, mask, values, [text for text, done in applied.items() if done])
+@dataclass(frozen=True)
+class _Finding:
+    channels: Channels
+    was_turned: bool
+    mask: _MaskLook | None = None
 
 
 @dataclass(kw_only=True)
 class PhotoSource(Source):
-    channels: list[str] = field(default_factory=lambda: ["R", "G", "B"])
+    channels: list[str] = field(default_factory=list)
     labels: dict[str, int] = field(default_factory=dict)
     file_ending: str = ".png"
     object_name: str = "foreground"
-    declared_labels: Sequence[str] = ()
+    declaration: Declaration = field(default_factory=Declaration)
     inverted: Sequence[str] | None = None
     """The cases whose masks are inverted; None to find them."""
-    _classes: Classes = field(init=False)
 
-    @staticmethod
-    def _inspect(case: Case) -> tuple[Contents, Look, list[str]] | None:
-        if not case.masks:  # pairing has reported it; the file may have a second fault
-            _read_photo(case.images[0].path)
-            return None
-        pair = _read_pair(case.images[0].path, case.masks[0].path)
-        contents = Contents(case.masks[0].path, pair.mask.present, pair.mask.palette_indices)
-        return contents, Look.of(thumbnail(pair.photo), pair.values != 0), pair.corrections
+    def _inspect(self, case: Case) -> _Finding:
+        image = case.images[0]
+        photo, mask = read_both(
+            lambda: read_image(image.files, as_picture=True),
+            lambda: read_picture_mask(case.masks[0].path) if case.masks else None,
+        )
+        self.remember(case, photo.voxels.transpose(1, 2, 3, 0))
+        orientation = exif_orientation(image.path)
+        finding = _Finding(Channels.of(image.files, photo), orientation != 1)
+        if mask is None:
+            return finding
+        path, preview = case.masks[0].path, as_preview(photo)
+        small = thumbnail(preview)
+        turn = find_turn(mask, orientation, preview.size, small)
+        if turn is None:
+            height, width = mask.values.shape
+            raise UserError(
+                f"{path}: has size {width} x {height}, but {image.path} has {preview.width} x {preview.height}"
+            )
+        look = Look.of(turn_upright(mask.values, turn) != 0, small)
+        return replace(finding, mask=_MaskLook(Contents.of_picture(path, mask), look, turn))
+
+    def _settle_classes(self, masks: Sequence[Contents]) -> None:
+        self.classes = self.declaration.classes(masks, self.object_name)
+        self.labels = self.classes.labels
+        if len(self.labels) > WHITE + 1:
+            raise UserError(f"The masks hold {len(self.labels)} different values; are they images? The limit is 256.")
+        changes = sorted(self.classes.label_of.items())
+        if any(value != label for value, label in changes):
+            told = some_of((f"{describe(value)} is {label}" for value, label in changes), 20)
+            self.corrections.append(f"mask values made labels: {told}")
 
     def check(self) -> None:
-        contents, looks, corrections = zip(*filter(None, self.survey(self._inspect)), strict=True)
-        names = [case.name for case in self.cases]
-        if self.declared_labels:
-            self._classes = declared_classes(self.declared_labels, contents)
-        else:
-            self._classes = infer_classes(contents, self.object_name)
-        self.labels = {name: label for label, name in enumerate(self._classes.names)}
-        if any(value != label for value, label in self._classes.label_of.items()):
-            self.corrections.append(f"mask values made labels: {self._classes}")
-        for text in sorted(set().union(*corrections)):
-            affected = [name for name, texts in zip(names, corrections, strict=True) if text in texts]
-            more = f" and {len(affected) - 10} more" if len(affected) > 10 else ""
-            self.corrections.append(f"{text}: {', '.join(affected[:10])}{more}")
-        self.highlights = set(self._settle_inverted(names, looks))
+        findings = dict(zip((case.name for case in self.cases), self.survey(self._inspect), strict=True))
+        masks = {name: finding.mask for name, finding in findings.items() if finding.mask}
+        channels = common_channels({case.images[0].path: findings[case.name].channels for case in self.cases})
+        self.channels, self.file_ending = channels.names, channels.ending
+        self._settle_classes([mask.contents for mask in masks.values()])
+        assert self.classes is not None
+        looks = {name: mask.look for name, mask in masks.items()}
+        self.highlights = set(settle_inverted(looks, self.classes, self.inverted))
+        for case in self.cases:  # The report reads the same masks again.
+            if case.name in masks:
+                case.details.update(mask_turn=masks[case.name].turn, mask_inverted=case.name in self.highlights)
+        applied = {
+            "grey photograph made RGB": [
+                n for n, each in findings.items() if each.channels.count == 1 < channels.count
+            ],
+            "photograph turned upright by its EXIF tag": [name for name, each in findings.items() if each.was_turned],
+            "mask turned with its photograph": [name for name, mask in masks.items() if mask.turn != 1],
+            "soft or lossy mask split at half its brightness": [n for n, m in masks.items() if m.contents.is_lossy],
+        }
+        self.corrections += [f"{text}: {some_of(names)}" for text, names in applied.items() if names]
         if self.highlights:
             self.corrections.append(f"inverted masks put right: {', '.join(sorted(self.highlights))}")
 
-    def _settle_inverted(self, names: list[str], looks: Sequence[Look]) -> list[str]:
-        binary = len(self.labels) == 2
-        if self.inverted is None:
-            on_black = [value for value, label in self._classes.label_of.items() if label == 0] == [0]
-            return find_inverted(names, looks) if binary and on_black else []
-        wanted = [case_name(name) for name in self.inverted]
-        if unknown := sorted(set(wanted) - set(names)):
-            raise UserError(f"--inverted takes the photographs' names without their endings, not {', '.join(unknown)}.")
-        if wanted and not binary:
-            raise UserError("--inverted needs masks with one class and background.")
-        return wanted
-
     def write(self, case: Case, images: list[Path], label: Path) -> Written:
-        pair = _read_pair(case.images[0].path, case.masks[0].path)
-        labels = self._classes.apply(pair.values)
+        assert self.classes is not None
+        photo = read_image(case.images[0].files, len(self.channels), as_picture=True)
+        write_image(images[0], photo)
+        if not case.masks:
+            return Written()
+        values = read_picture_mask(case.masks[0].path).values
+        labels = self.classes.apply(turn_upright(values, int(case.details["mask_turn"])))
         if case.name in self.highlights:
             labels = 1 - labels
-        save_picture(images[0], np.asarray(pair.photo))
-        save_picture(label, labels)
-        return Written(labels, lambda: (pair.photo, labels), checksum(np.asarray(pair.photo)))
+        write_image(label, as_volume(labels))
+        return Written(labels, lambda: (as_preview(photo), labels))
 
 
-def _case(image: Entry, masks: tuple[Entry, ...]) -> Case:
-    return Case(case_name(image.name), (image,), masks, details={"source": image.shown})
+def _as_cases(pair: Pair, is_test: bool, problems: list[str]) -> list[Case]:
+    images = list(pair.images)
+    if len(images) > 1 and all(re.fullmatch(r"\d{4}", image.role) for image in images):  # nnU-Net's channels
+        files = tuple(image.path for image in images)
+        images = [replace(images[0], files=files, name=images[0].name.removesuffix(f"_{images[0].role}"))]
+    if len(images) > 1:
+        problems.append(f"{pair.masks[0].path}: has several images: {pair}. {CHOOSE_FILES}")
+    elif len(pair.masks) > 1:
+        problems.append(f"{images[0].path}: has several masks: {pair}. {CHOOSE_FILES}")
+    return [
+        Case(case_name(image.name), (image,), pair.masks[:1], is_test=is_test, details={"source": image.shown})
+        for image in images
+    ]
 
 
-def find_photos(images: Path, masks: Path, name: str) -> PhotoSource:
-    found = find_entries(images, masks, PICTURES)
-    pairing = pair_by_name(found.images, found.masks)
-    problems = [*found.problems, *pairing.problems()]
-    cases = [_case(image, ()) for image in pairing.lone_images]
-    for pair in pairing.pairs:
-        if len(pair.images) > 1:
-            problems.append(f"{pair.masks[0].path}: has several images: {pair}. {CHOOSE_FILES}")
-        elif len(pair.masks) > 1:
-            problems.append(f"{pair.images[0].path}: has several masks: {pair}. {CHOOSE_FILES}")
-        cases += [_case(image, pair.masks[:1]) for image in pair.images]
-    return PhotoSource(name=name, cases=cases, problems=problems, findings=pairing.rule())
+def find_photos(folders: Folders, name: str) -> PhotoSource:
+    layout = find_layout(folders, pictures=True)
+    cases = [case for pair in layout.training for case in _as_cases(pair, False, layout.problems)]
+    cases += [case for pair in layout.testing for case in _as_cases(pair, True, layout.problems)]
+    return PhotoSource(name=name, cases=cases, problems=layout.problems, findings=layout.notes)
 
 
 def tongue_folders(folder: Path) -> tuple[Path, Path]:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from nnunet_emf.dataset_conversion.cases import Case, Source, Written, checksum, read_all
+from nnunet_emf.dataset_conversion.cases import Case, Source, Written, read_both
 from nnunet_emf.dataset_conversion.modality import channel_name
+from nnunet_emf.dataset_conversion.scan_masks import read_label_map
 from nnunet_emf.errors import UserError
-from nnunet_emf.images.formats import read_image, read_mask, write_image
+from nnunet_emf.images.formats import read_image, write_image
 from nnunet_emf.images.overlay import fullest_slice
 from nnunet_emf.images.volumes import Volume, has_unscaled_sform, on_grid_of
 
@@ -18,20 +19,6 @@ def read_scan(case: Case) -> Volume:
     first, *others = [read_image(entry.files) for entry in case.images]
     channels = [on_grid_of(first, other, entry.path) for other, entry in zip(others, case.images[1:], strict=True)]
     return Volume(np.concatenate([first.voxels, *channels]), first.geometry) if others else first
-
-
-def read_label_map(path: Path) -> Volume:
-    """With whole numbers."""
-    volume = read_mask(path)
-    if len(volume.voxels) != 1:
-        raise UserError(f"{path}: has {len(volume.voxels)} channels or frames; a label file has one")
-    if volume.voxels.dtype.kind != "f":
-        return volume
-    # Tools that store labels with a scale factor leave them a little off whole numbers.
-    whole = np.rint(volume.voxels)
-    if not np.abs(whole - volume.voxels).max() < 0.01:
-        raise UserError(f"{path}: holds values that are not whole numbers; was it resampled with interpolation?")
-    return replace(volume, voxels=whole.astype(np.int32))
 
 
 @dataclass(kw_only=True)
@@ -57,20 +44,30 @@ class ScanSource(Source):
         if not case.masks:
             return self._read_image(case), None
         path = case.masks[0].path
-        image, labels = read_all(lambda: self._read_image(case), lambda: self._read_labels(path))
+        image, labels = read_both(lambda: self._read_image(case), lambda: self._read_labels(path))
         return image, on_grid_of(image, labels, path)
+
+    def _inspect(self, case: Case) -> bool:
+        image, _ = self.read(case)
+        self.remember(case, image.voxels)
+        return has_unscaled_sform(image.geometry)
+
+    def note_unscaled(self, count: int) -> None:
+        if count:
+            self.corrections.append(f"{count} headers gave two spacings; both now give the true one")
 
     def check(self) -> None:
         self.channels = [channel_name(name) for name in self.channels]
-        if unscaled := sum(self.survey(lambda case: has_unscaled_sform(self.read(case)[0].geometry))):
-            self.corrections.append(f"{unscaled} headers gave two spacings; both now give the true one")
+        self.note_unscaled(sum(self.survey(self._inspect)))
 
     def write(self, case: Case, images: list[Path], label: Path) -> Written:
         image, labels = self.read(case)
+        if image.is_picture:
+            raise UserError(f"{case.images[0].path}: is a picture, not a scan. Use `nnunet-emf convert photos`.")
         geometry = replace(image.geometry.spatial(), nifti_header=None)
         for path, channel in zip(images, image.voxels, strict=True):
             write_image(path, Volume(channel[None], geometry))
         if labels is None:
-            return Written(checksum=checksum(image.voxels))
+            return Written()
         write_image(label, Volume(labels, geometry))
-        return Written(labels, lambda: fullest_slice(image.voxels[0], labels[0]), checksum(image.voxels))
+        return Written(labels, lambda: fullest_slice(image.voxels[0], labels[0]))

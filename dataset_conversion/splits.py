@@ -2,23 +2,44 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from nnunet_emf.dataset_conversion.cases import Case
 
 FOLDS = 5
+SEED = 12345
+_DEALS = 50
+
+Split = dict[str, list[str]]
 
 
-def make_splits(cases: Sequence[Case]) -> list[dict[str, list[str]]]:
-    """Deals the patients out group by group. With fewer than five patients, folds repeat; with one, there are none."""
-    by_patient = defaultdict(list)
-    for case in sorted(cases, key=lambda case: case.name):
-        by_patient[case.patient].append(case)
-    patients = list(by_patient.values())
-    if len(patients) < 2:
+def _deal(group_of: dict[str, str], seed: int) -> dict[str, int]:
+    """Each patient's fold, dealt out group by group."""
+    patients = list(group_of)
+    random.Random(seed).shuffle(patients)
+    patients.sort(key=lambda patient: group_of[patient])
+    return {patient: place % FOLDS for place, patient in enumerate(patients)}
+
+
+def make_splits(cases: Sequence[Case], holders: Sequence[Collection[str]]) -> list[Split]:
+    """With fewer than five patients, folds repeat; with one, there are none.
+
+    `holders` lists the patients who have each class. A fold that held all of them could not learn that class.
+    """
+    ordered = sorted(cases, key=lambda case: case.name)
+    group_of: dict[str, str] = {}
+    for case in ordered:
+        group_of.setdefault(case.patient, case.group)
+    if len(group_of) < 2:
         return []
-    random.Random(12345).shuffle(patients)
-    patients.sort(key=lambda scans: scans[0].group)
-    hands = min(FOLDS, len(patients))
-    held_out = [{case.name for scans in patients[fold % hands :: hands] for case in scans} for fold in range(FOLDS)]
-    return [{"train": sorted({case.name for case in cases} - val), "val": sorted(val)} for val in held_out]
+
+    def unlearnable(fold_of: dict[str, int]) -> int:
+        return sum(len({fold_of[patient] for patient in patients}) == 1 for patients in holders)
+
+    fold_of = min((_deal(group_of, SEED + attempt) for attempt in range(_DEALS)), key=unlearnable)
+    held_out = defaultdict(set)
+    for case in ordered:
+        held_out[fold_of[case.patient]].add(case.name)
+    names = {case.name for case in cases}
+    validated = [held_out[fold % len(held_out)] for fold in range(FOLDS)]
+    return [{"train": sorted(names - val), "val": sorted(val)} for val in validated]

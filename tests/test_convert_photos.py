@@ -7,10 +7,12 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageFilter
 from samples import blob, cli, load_json, photo_of, pixels, snapshot, write_photos
 
 from nnunet_emf.dataset_conversion import photos
+from nnunet_emf.images.formats import read_image
 from nnunet_emf.measures.agreement import mean_dice
 
 # What turns an upright picture into the stored pixels of each EXIF orientation.
@@ -286,14 +288,14 @@ def test_overwrite_never_removes_the_source(source):
 
 def test_an_interruption_leaves_the_old_set_and_nothing_else(source, monkeypatch):
     source.convert()
-    before, save = snapshot(source.raw), photos.save_picture
+    before, save = snapshot(source.raw), photos.write_image
 
     def interrupt(path, *arguments):
         if path.name == "5.png":
             raise KeyboardInterrupt
         save(path, *arguments)
 
-    monkeypatch.setattr(photos, "save_picture", interrupt)
+    monkeypatch.setattr(photos, "write_image", interrupt)
     with pytest.raises(SystemExit, match="130"):
         source.convert("--overwrite")
     assert snapshot(source.raw) == before
@@ -306,3 +308,90 @@ def test_biohit_layout_takes_the_plain_photographs(source, home):
     cli("convert", "tongue", shutil.make_archive(home.root / "biohit", "zip", source.root))
     written = pixels(home.raw / "Dataset501_Tongue/imagesTr/0_0000.png")
     np.testing.assert_array_equal(written, photo_of(source.truths["0"]))
+
+
+@pytest.mark.parametrize(("void", "dtype"), [(255, np.uint8), (65535, np.uint16)])
+def test_a_void_value_is_a_question_and_no_class_is_lost(source, void, dtype):
+    source.add_second_class()
+    for truth in source.truths.values():
+        truth[:2, 5:30] = 3
+    source.save_masks(lambda labels: Image.fromarray(np.array([0, 1, 2, void], dtype)[labels]))
+    assert f"--labels ignore={void}" in source.refusal()
+    source.convert("--labels", f"ignore={void}")
+    source.assert_labels_true()
+    assert load_json(source.out / "dataset.json")["labels"]["ignore"] == 3
+
+
+def test_thin_classes_beside_a_void_value_are_not_taken_for_a_soft_edge(source):
+    for truth in source.truths.values():
+        truth[:] *= 13
+        truth[45:57, 60:75] = np.arange(1, 13)[:, None]
+    source.save_masks(lambda labels: Image.fromarray(np.where(labels == 13, 255, labels).astype(np.uint8)))
+    source.convert("--labels", "ignore=255")
+    source.assert_labels_true()
+
+
+def test_jpeg_masks_in_two_colours_are_kept_apart(source):
+    source.save_masks(lambda labels: paletted(labels, [(0, 0, 0), (255, 0, 0)]).convert("RGB"), ".jpg", "0123")
+    source.save_masks(lambda labels: paletted(labels, [(0, 0, 0), (0, 255, 0)]).convert("RGB"), ".jpg", "4567")
+    assert "different values" in source.refusal()
+    source.convert("--labels", "artery=red", "vein=lime")
+    for name, truth in source.truths.items():
+        assert mean_dice([(source.label(name) == (1 if name < "4" else 2), truth)]) > 0.95
+
+
+def test_thin_lines_of_two_colours_in_a_jpeg_are_refused(source):
+    lines = np.zeros((60, 80, 3), np.uint8)
+    lines[10:13, :, 0], lines[30:33, :, 2] = 255, 255
+    source.save_masks(lambda labels: Image.fromarray(lines), ".jpg")
+    assert "several classes" in source.refusal()
+
+
+@pytest.mark.parametrize("colours", [[(0, 0, 255, 255), (255, 0, 0, 90)], [(0, 0, 0, 90), (0, 0, 0, 200)]])
+def test_a_translucent_class_is_kept(source, colours):
+    source.add_second_class()
+    source.save_masks(lambda labels: Image.fromarray(np.array([(0, 0, 0, 0), *colours], np.uint8)[labels]))
+    source.convert()
+    source.assert_labels_true()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels", "ending"),
+    [
+        (np.uint8, 1, ".png"),
+        (np.uint16, 1, ".png"),
+        (np.uint8, 4, ".png"),
+        (np.float32, 1, ".tif"),
+        (np.uint16, 3, ".tif"),
+        (np.uint8, 2, ".tif"),
+        (np.float32, 5, ".tif"),
+    ],
+)
+def test_pictures_keep_their_depth_and_channels(source, dtype, channels, ending):
+    for name in source.truths:
+        values = np.random.default_rng(int(name)).uniform(0, 255 if dtype == np.uint8 else 60000, (60, 80, channels))
+        values = values.astype(dtype)
+        (source.images / f"{name}.png").unlink()
+        if ending == ".png":
+            Image.fromarray(values.squeeze()).save(source.images / f"{name}.png")
+        else:
+            layout = {"photometric": "rgb" if channels == 3 else "minisblack", "planarconfig": "contig"}
+            tifffile.imwrite(source.images / f"{name}.tif", values.squeeze(), **layout if channels > 1 else {})
+    source.convert()
+    description = load_json(source.out / "dataset.json")
+    assert (len(description["channel_names"]), description["file_ending"]) == (channels, ending)
+    written = read_image([source.out / f"imagesTr/7_0000{ending}"], channels, as_picture=True)
+    np.testing.assert_array_equal(written.voxels[:, 0].transpose(1, 2, 0), values, strict=True)
+
+
+def test_two_observers_in_one_folder_need_a_choice(source, capsys):
+    for name in source.truths:
+        (source.images / f"{name}.png").rename(source.root / f"Image_0{name}L.png")
+        shutil.copy(source.masks / f"{name}.png", source.root / f"Image_0{name}L_1stHO.png")
+        (source.masks / f"{name}.png").rename(source.root / f"Image_0{name}L_2ndHO.png")
+    source.images = source.masks = source.root
+    assert "has several masks" in source.refusal()
+    source.images, source.masks = source.root / "*L.png", source.root / "*_1stHO.png"
+    source.convert()
+    np.testing.assert_array_equal(source.label("Image_03L"), source.truths["3"])
+    assert "as in Image_00L.png with Image_00L_1stHO.png" in capsys.readouterr().out
