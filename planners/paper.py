@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.host.folders import PREPROCESSED, folder
+from nnunet_emf.host.plans import Json
 from nnunet_emf.host.variables import PRESET_VARIABLE
 from nnunet_emf.networks.building import architecture_entry
 from nnunet_emf.networks.registry import FAMILIES
@@ -52,7 +53,7 @@ class PaperPlanner(LightPlanner):
             patients[details.get(name, {}).get("patient", name)].append(name)
         return list(patients.values())
 
-    def fit(self, stock: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    def fit(self, stock: Json) -> tuple[Json, list[str]]:
         preset = os.environ.get(PRESET_VARIABLE) or FAMILIES[self.family].paper_preset
         choices = FAMILIES[self.family].presets
         if preset not in choices:

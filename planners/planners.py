@@ -2,14 +2,17 @@
 
 from contextlib import redirect_stdout
 from io import StringIO
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
 from nnunetv2.utilities.json_export import recursive_fix_for_json_export
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_emf.errors import exits_plainly, listing
+from nnunet_emf.host.plans import Json
 from nnunet_emf.networks.registry import FAMILIES
-from nnunet_emf.planners.rules import Dataset, resolve_plans
+from nnunet_emf.planners.dataset import Dataset
+from nnunet_emf.planners.rules import resolve_plans
 
 
 class LightPlanner(ExperimentPlanner):
@@ -17,23 +20,21 @@ class LightPlanner(ExperimentPlanner):
 
     family: ClassVar[str]
 
-    def __init__(self, dataset_name_or_id: str | int, gpu_memory_target_in_gb: float = 8, **options: Any):
+    def __init__(self, dataset_name_or_id: str | int, gpu_memory_target_in_gb: float = 8, **options: object):
         options.setdefault("plans_name", FAMILIES[self.family].plans)
         # The stock pass keeps its own memory target: a U-Net may not fit where these networks do.
         super().__init__(dataset_name_or_id, **options)
         self.memory_gb = gpu_memory_target_in_gb
 
-    def save_plans(self, plans: dict[str, Any]) -> None:
+    def save_plans(self, plans: Json) -> None:
         """The stock pass saves nothing."""
 
-    def fit(self, stock: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-        dataset = Dataset(
-            self.dataset_json, self.dataset_fingerprint, [case["label"] for case in self.dataset.values()]
-        )
-        return resolve_plans(stock, "2d", self.family, dataset, self.memory_gb)
+    def fit(self, stock: Json) -> tuple[Json, list[str]]:
+        dataset = Dataset(PlansManager(stock), self.dataset_json, list(self.dataset.values()))
+        return resolve_plans(dataset, "2d", self.family, self.memory_gb)
 
     @exits_plainly
-    def plan_experiment(self) -> dict[str, Any]:
+    def plan_experiment(self) -> Json:
         with redirect_stdout(StringIO()):  # it would describe U-Nets that are not built
             stock = super().plan_experiment()
         recursive_fix_for_json_export(stock)

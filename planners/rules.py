@@ -1,57 +1,53 @@
-"""The one rule that sizes a network to a data set, for the planners and for trainers that are given stock plans."""
+"""The rules that fit a model to a data set, for the planners and for trainers that are given stock plans."""
 
 import math
 import os
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, replace
 
 import numpy as np
-from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_emf.errors import UserError
+from nnunet_emf.host.plans import (
+    OWN_LABEL_MANAGER,
+    OWN_PREPROCESSOR,
+    OWN_RESAMPLER,
+    Json,
+    normalizers,
+    takes_pictures,
+)
 from nnunet_emf.host.variables import SIZE_VARIABLE, SIZES
-from nnunet_emf.images.geometry import THICK_SLICE_RATIO
-from nnunet_emf.images.photos import PHOTO_ENDINGS
-from nnunet_emf.networks.base import NetworkConfig
-from nnunet_emf.networks.building import architecture_entry, build_from_plans
-from nnunet_emf.networks.cost import measure_cost
+from nnunet_emf.networks.building import architecture_entry
 from nnunet_emf.networks.registry import FAMILIES
-from nnunet_emf.pipeline import layout
-from nnunet_emf.pipeline.layout import Layout
-from nnunet_emf.planners.objects import Objects, measure_objects
+from nnunet_emf.pipeline.layout import KEY, Layout
+from nnunet_emf.pipeline.space import Space
+from nnunet_emf.pipeline.tiles import tile_starts
+from nnunet_emf.planners.dataset import Dataset
+from nnunet_emf.planners.mirroring import free_axes, is_posed
+from nnunet_emf.planners.network_size import Sizing, Task, choose_sizing
+from nnunet_emf.planners.plane import choose_plane, usual_direction
+from nnunet_emf.planners.pretrained import backbone_advice, provide_backbone
+from nnunet_emf.planners.resolution import Resolution, for_pictures, for_volumes, round_up
+from nnunet_emf.planners.survey import Sample, class_thicknesses
 
-WIDTH_FACTORS = {"tiny": 0.5, "small": 1.0, "large": 2.0}
-PREPROCESSING: dict[str, Any] = {
-    "preprocessor_name": "EMFPreprocessor",
-    **{f"resampling_fn_{purpose}": "emf_resample_slices" for purpose in ("data", "seg", "probabilities")},
+PREPROCESSING: Json = {
+    "preprocessor_name": OWN_PREPROCESSOR,
+    **{f"resampling_fn_{purpose}": OWN_RESAMPLER for purpose in ("data", "seg", "probabilities")},
     "resampling_fn_data_kwargs": {"kind": "cubic"},
     "resampling_fn_seg_kwargs": {"kind": "labels"},
     "resampling_fn_probabilities_kwargs": {"kind": "linear"},
 }
 
-_MAX_PATCH_SIDE = 512
-_MIN_PICTURE_SIDE = 256
-_PICTURE_THICKNESS = 16  # pixels across the thinnest class of a scaled picture
-_MAX_SUBJECTS = 3
+_VOXEL_BUDGETS = {"tiny": 1e6, "small": 2e6, "large": 8e6, "paper": 8e6}
 _MIN_CLOSE_UP = 96
-_BATCH_PIXELS = 4 * 256 * 224
-_CUDA_CONTEXT_BYTES = 0.5e9
+_MIN_DEPTH = 5
 _MIRRORING: dict[tuple[int, ...], str] = {
-    (): "none, as every scan is read in the same anatomical axes",
-    (1,): "left and right, as pictures have a top",
+    (): "none, as a structure's side may be what tells it apart",
+    (0,): "up and down only, as the classes keep their sides",
+    (1,): "left and right only, as the images have a top",
     (0, 1): "both axes, as a slice may lie any way round",
 }
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """What the rule reads."""
-
-    description: dict[str, Any]
-    fingerprint: dict[str, Any]
-    label_files: Sequence[str]
 
 
 def chosen_size() -> str:
@@ -61,112 +57,135 @@ def chosen_size() -> str:
     return size
 
 
-def _round_up(size: float, multiple: int) -> int:
-    return math.ceil(size / multiple) * multiple
+def _air(dataset: Dataset, configuration: Json) -> float | None:
+    """The lower end of a CT window, which air lies below."""
+    first, *others = normalizers(dataset.plans.plans, configuration)
+    return first.clip[0] if first and first.clip and not others and dataset.has_images else None
 
 
-def _slice_offsets(depth: float, ratio: float) -> tuple[int, ...]:
-    """`ratio` is the slice spacing over the pixel spacing."""
-    reach = 0 if depth < 5 or ratio > 5 else 1 if ratio > 2.5 else 2
-    return tuple(range(-reach, reach + 1))
+def _edited_spacing(plans: Json, configuration: Json) -> list[float] | None:
+    """A spacing that the user wrote into stock plans."""
+    is_stock = np.allclose(configuration["spacing"], plans["original_median_spacing_after_transp"][1:])
+    return None if is_stock or KEY in configuration else configuration["spacing"]
 
 
-def _network_config(family: str, size: str, patch: Sequence[int], thickness: float) -> NetworkConfig:
-    entry = FAMILIES[family]
-    if size == "paper":
-        return entry.presets[entry.paper_preset]
-    stride = 1 if max(patch) <= 96 or thickness < 2.5 else 2
-    levels = int(np.clip(math.log2(min(patch) / stride / 4) + 1, 3, 5))
-    return entry.presets[entry.default_preset].fitted(stride, levels, lambda w: _round_up(w * WIDTH_FACTORS[size], 8))
+def _slice_offsets(resolution: Resolution) -> tuple[int, ...]:
+    """The farther apart slices are, the fewer of them tell anything about each other."""
+    pixels_apart = resolution.slice_spacing / max(resolution.spacing)
+    if np.median(resolution.sizes[:, 0]) < _MIN_DEPTH or pixels_apart > 5:
+        return (0,)
+    if pixels_apart > 2.5:
+        return (-1, 0, 1)
+    return (-2, -1, 0, 1, 2)
 
 
-def _choose_resolution(
-    shapes: np.ndarray, spacings: np.ndarray, stock_spacing: Sequence[float], objects: Objects, are_pictures: bool
-) -> tuple[bool, list[float], np.ndarray, float]:
-    """Whether pictures are framed, the spacing, every case's slice size and the thinnest class's width, in pixels."""
-    if are_pictures and objects.pieces <= _MAX_SUBJECTS:
-        sides = shapes[:, 1:].max(axis=1, keepdims=True)
-        wanted = _round_up(max(_MIN_PICTURE_SIDE, _PICTURE_THICKNESS / objects.relative_thickness), 32)
-        side = min(wanted, int(np.median(sides)))
-        return True, [1 / side] * 2, shapes[:, 1:] * side / sides, objects.relative_thickness * side
-    sizes = shapes[:, 1:] * spacings[:, 1:] / stock_spacing
-    return False, list(stock_spacing), sizes, objects.thickness / max(stock_spacing)
+def _mirror_axes(samples: Sequence[Sample], resolution: Resolution, has_context: bool) -> tuple[int, ...]:
+    """Volumes are seen in fixed axes, so mirroring would only hide where things are. Single slices lie any way."""
+    if has_context:
+        return ()
+    has_top = resolution.scaling == "long side" and is_posed(samples)
+    return tuple(axis for axis in free_axes(samples) if not (axis == 0 and has_top))
 
 
-def resolve_plans(
-    plans: dict[str, Any], name: str, family: str, dataset: Dataset, memory_gb: float = 8
-) -> tuple[dict[str, Any], list[str]]:
-    """A copy of `plans` whose one configuration, `name`, is fitted to the network; and the choices, in words."""
-    manager = PlansManager(deepcopy(plans))
-    configuration = manager.get_configuration(name).configuration
+def _with_training_scans(space: Space, samples: Sequence[Sample], slice_spacing: float | None) -> Space:
+    spacings = np.array([sample.spacing for sample in samples])
+    sizes = spacings * [sample.shape for sample in samples]
+    return replace(
+        space,
+        slice_spacing=slice_spacing,
+        scan_spacing=tuple(np.median(spacings, axis=0).tolist()),
+        scan_size=tuple(np.median(sizes, axis=0).tolist()),
+    )
+
+
+def _close_up(samples: Sequence[Sample], resolution: Resolution, sizing: Sizing) -> int | None:
+    """Only where all of a slice's objects fit in a much smaller patch."""
+    extents = [
+        extent / unit for sample, unit in zip(samples, resolution.units, strict=True) for extent in sample.extents
+    ]
+    if not extents or resolution.scaling != "spacing":
+        return None
+    side = round_up(max(_MIN_CLOSE_UP, float(np.quantile(extents, 0.9))), sizing.network.total_stride)
+    is_smaller = side <= min(sizing.training_patch) and 3 * side**2 <= math.prod(sizing.training_patch)
+    return side if is_smaller else None
+
+
+def _cost_in_words(resolution: Resolution, sizing: Sizing) -> str:
+    depth, *typical = np.median(resolution.sizes, axis=0).round().astype(int).tolist()
+    tiles = math.prod(
+        len(tile_starts(max(side, patch), patch)) for side, patch in zip(typical, sizing.patch, strict=True)
+    )
+    per_pixel = sizing.cost.operations / math.prod(sizing.training_patch)
+    per_scan = per_pixel * math.prod(sizing.patch) * tiles * depth
+    return (
+        f"{sizing.cost.parameters / 1e6:.2f} M parameters, about {sizing.training_bytes / 1e9:.1f} GB in training; "
+        f"a typical image is {depth} x {typical[0]} x {typical[1]} on this grid, and takes {per_scan / 1e9:.1f} GMAC"
+    )
+
+
+def resolve_plans(dataset: Dataset, name: str, family: str, memory_gb: float = 8) -> tuple[Json, list[str]]:
+    """A copy of the data set's plans whose one configuration, `name`, is fitted to it; and the choices, in words."""
+    plans = deepcopy(dataset.plans.plans)
+    configuration = deepcopy(dataset.plans.get_configuration(name).configuration)
     configuration.pop("inherits_from", None)
-    if configuration["preprocessor_name"] not in ("DefaultPreprocessor", "EMFPreprocessor"):
+    if configuration["preprocessor_name"] not in ("DefaultPreprocessor", OWN_PREPROCESSOR):
         raise UserError(f"These networks need their own preprocessor, not {configuration['preprocessor_name']}.")
     if Layout.of(configuration).scaling == "both sides":
         raise UserError(
             f"{plans['plans_name']} follows another network's paper. Use the stock plans, or your network's."
         )
-    shapes, spacings = (
-        np.array(dataset.fingerprint[key])[:, manager.transpose_forward] for key in ("shapes_after_crop", "spacings")
-    )
-    objects = measure_objects(dataset.label_files, manager, dataset.description)
-    are_pictures = dataset.description["file_ending"].lower() in PHOTO_ENDINGS and bool((shapes[:, 0] == 1).all())
-    framed, spacing, sizes, thickness = _choose_resolution(
-        shapes, spacings, configuration["spacing"], objects, are_pictures
-    )
-    depth = float(np.median(shapes[:, 0]))
-    ratio = float(np.median(spacings[:, 0]) / max(spacing))
-    offsets = _slice_offsets(depth, ratio)
-    has_anatomical_axes = plans["image_reader_writer"] == "EMFImageIO" and depth > 1 and ratio <= THICK_SLICE_RATIO
-    mirror_axes = () if has_anatomical_axes else (1,) if framed else (0, 1)
-    size = chosen_size()
-    channels = len(dataset.description.get("channel_names") or dataset.description["modality"])
-    classes = manager.get_label_manager(dataset.description).num_segmentation_heads
+    size, air = chosen_size(), _air(dataset, configuration)
+    backbone = provide_backbone(plans["dataset_name"], size)
+    are_pictures = takes_pictures(plans, dataset.description)
+    space, samples, plane_reason = choose_plane(dataset, air)
+    if are_pictures:
+        resolution = for_pictures(samples, _VOXEL_BUDGETS[size])
+    else:
+        resolution = for_volumes(samples, _VOXEL_BUDGETS[size], _edited_spacing(plans, configuration))
+    offsets = _slice_offsets(resolution)
+    has_context = len(offsets) > 1
+    mirror_axes = _mirror_axes(samples, resolution, has_context)
 
+    thicknesses = class_thicknesses(samples, resolution.units)
+    task = Task(
+        slice_sizes=resolution.sizes[:, 1:],
+        is_square=resolution.scaling == "long side",
+        thickness=float(np.median(thicknesses)) if len(thicknesses) else 0,
+        channels=len(configuration["normalization_schemes"]) * len(offsets),
+        classes=dataset.plans.get_label_manager(dataset.description).num_segmentation_heads,
+    )
+    sizing = choose_sizing(FAMILIES[family], size, task, backbone, memory_gb)
+    layout = Layout(
+        slice_offsets=offsets,
+        scaling=resolution.scaling,
+        mirror_axes=mirror_axes,
+        one_pass=True,
+        close_up=_close_up(samples, resolution, sizing),
+        usual_direction=usual_direction([geometry for geometry, _ in dataset.grids], plans["image_reader_writer"]),
+        space=_with_training_scans(space, samples, float(resolution.slice_spacing) if has_context else None),
+        crops_air=air is not None,
+        training_patch=None if sizing.training_patch == sizing.patch else tuple(sizing.training_patch),
+    )
     configuration |= PREPROCESSING | {
-        "spacing": spacing,
-        "median_image_size_in_voxels": np.median(sizes, axis=0).tolist(),
-        layout.KEY: asdict(
-            Layout(offsets, "long side" if framed else "spacing", mirror_axes, usual_direction=objects.direction)
-        ),
+        "spacing": resolution.spacing,
+        "median_image_size_in_voxels": np.median(resolution.sizes[:, 1:], axis=0).tolist(),
+        "patch_size": sizing.patch,
+        "batch_size": sizing.batch,
+        "architecture": architecture_entry(sizing.network, sizing.training_patch),
+        KEY: asdict(layout),
     }
+    if plans.get("label_manager", "LabelManager") == "LabelManager":
+        plans["label_manager"] = OWN_LABEL_MANAGER
 
-    # A slice that overhangs the patch by one pixel takes two passes, so the patch holds most slices whole.
-    cover = np.minimum(np.quantile(sizes, 0.9, axis=0).round(), _MAX_PATCH_SIDE)
-    if framed:  # upright or on its side, a picture is one pass
-        cover[:] = cover.max()
-    while True:
-        network = _network_config(family, size, cover.tolist(), thickness)
-        patch = [_round_up(side, network.total_stride) for side in cover]
-        configuration |= {"patch_size": patch, "architecture": architecture_entry(network, patch)}
-        cost = measure_cost(build_from_plans(configuration, channels, classes, True), (channels * len(offsets), *patch))
-        fitting = int((memory_gb * 1e9 - _CUDA_CONTEXT_BYTES - cost.fixed_bytes) // cost.sample_bytes)
-        if fitting >= 2:
-            break
-        if cover.max() <= 2 * network.total_stride:
-            raise UserError(f"The {size} network does not fit in a -gpu_memory_target of {memory_gb} GB.")
-        cover[cover.argmax()] -= max(network.total_stride, cover.max() // 4)
-    batch = configuration["batch_size"] = min(fitting, int(np.clip(_BATCH_PIXELS // math.prod(patch), 4, 16)))
-    close_up = _round_up(min(max(_MIN_CLOSE_UP, objects.extent / max(spacing)), _MAX_PATCH_SIDE), network.total_stride)
-    if not framed and close_up <= min(patch) and 3 * close_up**2 <= math.prod(patch):
-        configuration[layout.KEY]["close_up"] = close_up
-
-    resolution = (
-        f"pictures show one subject, so each is scaled to {1 / spacing[0]:.0f} pixels on its long side"
-        if framed
-        else f"spacing {np.round(spacing, 3).tolist()}, as nnU-Net chose it"
-    )
-    context = "no neighbouring slices" if len(offsets) == 1 else f"slices {list(offsets)}, by their spacing"
-    memory = (_CUDA_CONTEXT_BYTES + cost.fixed_bytes + batch * cost.sample_bytes) / 1e9
-    typical = np.median(sizes, axis=0).round().astype(int).tolist()
+    context = f"slices {list(offsets)}, {resolution.slice_spacing:.3g} mm apart" if has_context else "none"
     reasons = [
-        f"Resolution: {resolution}",
-        f"Context: {context}",
-        f"Mirroring: {_MIRRORING[mirror_axes]}",
-        f"Patch: {patch}, for slices of typically {typical}; batch {batch}",
-        f"Network: {family}, size {size}, strides {network.first_stride} to {network.total_stride}; "
-        f"the thinnest class is {thickness:.1f} pixels wide",
-        f"Cost: {cost.parameters / 1e6:.2f} M parameters, {cost.operations / 1e9:.2f} GMAC a patch, "
-        f"about {memory:.1f} GB in training",
+        *([] if are_pictures else [f"Plane: {plane_reason}", f"Context: {context}"]),
+        f"Resolution: {resolution.reason}",
+        f"Mirroring in training: {_MIRRORING[mirror_axes]}",
+        f"Patch: {sizing.patch}; training takes batches of {sizing.batch} of {sizing.training_patch}",
+        f"Network: {family}, size {size}, strides {sizing.network.first_stride} to {sizing.network.total_stride}; "
+        f"the typical class is {task.thickness:.1f} pixels wide",
+        f"Cost: {_cost_in_words(resolution, sizing)}",
+        *backbone_advice(backbone, are_pictures),
     ]
-    return manager.plans | {"configurations": {name: configuration}}, reasons
+    return plans | {"configurations": {name: configuration}}, reasons

@@ -38,7 +38,7 @@ def lab(tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("lab"))
     write_phantoms(home.root / "phantoms", training=10, testing=4, size=32, slices=6)
     home.run("nnunet-emf", "convert", "decathlon", home.root / "phantoms", "--id", 1)
-    home.run_installed("nnUNetv2_plan_and_preprocess", "-d", 1, "-c", "2d", "-np", 1, "-npfp", 1)
+    home.run("nnUNetv2_plan_and_preprocess", "-d", 1, "-c", "2d", "-np", 1, "-npfp", 1)
     return home
 
 

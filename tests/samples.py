@@ -16,10 +16,25 @@ from PIL import Image
 
 from nnunet_emf.cli import main
 from nnunet_emf.host.folders import VARIABLES
+from nnunet_emf.pipeline.normalising import Normalizer
+from nnunet_emf.pipeline.space import Space
+from nnunet_emf.pipeline.spec import ModelSpec
 
 SCRIPTS = Path(sys.executable).parent
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["nnunetv2.run.run_training", "nnunet_emf.trainers.trainers", "pytest"])
+FORKS.set_forkserver_preload(
+    [
+        "nnunetv2.run.run_training",
+        "nnunet_emf.trainers.trainers",
+        "nnunet_emf.export.command",
+        "torch.onnx",
+        "onnxscript",
+        "torch._dynamo",
+        "nnunetv2.experiment_planning.plan_and_preprocess_entrypoints",
+        "nnunet_emf.report.command",
+        "pytest",
+    ]
+)
 
 
 def cli(*arguments):
@@ -35,6 +50,8 @@ def _enter(folder, log, command, arguments, environment, prepare):
     os.environ.update(environment)
     sys.argv = [command, *map(str, arguments)]
     multiprocessing.set_start_method("fork", force=True)  # the default of a Python of its own
+    # nnU-Net's workers would each spend seconds on imports; `run_installed` lets them.
+    multiprocessing.get_context = lambda method=None, real=multiprocessing.get_context: real("fork")
     if prepare:
         prepare()
     next(iter(entry_points(group="console_scripts", name=command))).load()()
@@ -111,11 +128,42 @@ class Home:
         )
 
 
+def shorten_stock_training(steps=3, validates=True):
+    from nnunetv2.training.nnUNetTrainer import nnUNetTrainer as stock
+
+    start = stock.nnUNetTrainer.on_train_start
+
+    def start_short(trainer):
+        trainer.num_epochs, trainer.num_iterations_per_epoch, trainer.num_val_iterations_per_epoch = 1, steps, 1
+        start(trainer)
+
+    stock.nnUNetTrainer.on_train_start, stock.default_num_processes = start_short, 1
+    if not validates:
+        stock.nnUNetTrainer.perform_actual_validation = lambda *_: None
+
+
 def wait_for(condition, seconds=120, pause=0.02):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the awaited state never came"
         time.sleep(pause)
+
+
+def model_spec(**changes):
+    """Of a model with two classes that was trained on axial slices of 1 mm cubes."""
+    fields = {
+        "labels": {"background": 0, "ring": 1, "core": 2},
+        "regions_class_order": None,
+        "normalizers": [Normalizer("z-score")],
+        "patch_size": [48, 24],
+        "spacing": [1.0, 1.0],
+        "space": Space("anatomical", slice_spacing=1.0, scan_spacing=(1.0, 1.0, 1.0), scan_size=(36.0, 48.0, 24.0)),
+        "slice_offsets": [-2, -1, 0, 1, 2],
+        "scaling": "spacing",
+        "takes_pictures": False,
+        "usual_direction": [1, 0, 0, 0, 1, 0, 0, 0, 1],
+    }
+    return ModelSpec(**fields | changes)
 
 
 def blob(size=(60, 80), seed=0):

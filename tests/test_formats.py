@@ -73,4 +73,4 @@ def test_format_1_networks_compute_what_they_did(network, arguments, recorded):
 
 def test_newer_plans_are_refused():
     with pytest.raises(UserError, match="newer nnunet-emf"):
-        Layout.of({"emf": {"format": 2, "unknown": True}})
+        Layout.of({"emf": {"format": 3, "unknown": True}})

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from nnunetv2.evaluation.evaluate_predictions import compute_metrics_on_folder
-from samples import edit_json, load_json, save_nifti, voxels
+from samples import edit_json, load_json, save_nifti, shorten_stock_training, voxels
 
 from nnunet_emf.host.reader import EMFImageIO
 from nnunet_emf.measures.agreement import mean_dice
@@ -66,18 +66,6 @@ def test_pretrained_weights_start_fold_all(fresh, volume_model):
     first = [checkpoint(each)["network_weights"]["encoder.0.conv.weight"].flatten() for each in (fold, source.parent)]
     assert torch.cosine_similarity(*first, dim=0) > 0.95
     assert len(load_json(fold / "validation/summary.json")["metric_per_case"]) == 10
-
-
-def shorten_stock_training(steps=3):
-    from nnunetv2.training.nnUNetTrainer import nnUNetTrainer as stock
-
-    start = stock.nnUNetTrainer.on_train_start
-
-    def start_short(trainer):
-        trainer.num_epochs, trainer.num_iterations_per_epoch, trainer.num_val_iterations_per_epoch = 1, steps, 1
-        start(trainer)
-
-    stock.nnUNetTrainer.on_train_start, stock.default_num_processes = start_short, 1
 
 
 def test_a_stock_model_trains_beside_ours_and_they_ensemble(lab, fresh, copied, tmp_path):

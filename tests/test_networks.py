@@ -52,17 +52,14 @@ class TestContract:
         sum(output.square().mean() for output in network(torch.randn(2, 2, *PATCH))).backward()
         assert [name for name, p in network.named_parameters() if p.grad is None or not p.grad.any()] == []
 
-    def test_folded_evaluation_follows_each_reload(self, name):
+    def test_evaluation_follows_weights_that_are_edited_in_place(self, name):
         x, network = torch.randn(1, 2, *PATCH), narrow(name).eval()
-        for seed in (1, 2):
-            source = trained(narrow(name, deep_supervision=True, seed=seed))
-            with torch.inference_mode():
-                network.load_state_dict(source.state_dict())
-                found = network(x)
-            # Unfolded: every module in training mode, but with the norms' running statistics.
-            for module in source.train().modules():
-                module.training = not isinstance(module, torch.nn.BatchNorm2d)
-            torch.testing.assert_close(found, source(x)[0], atol=1e-4, rtol=1e-4)
+        source = trained(narrow(name, deep_supervision=True, seed=1))
+        with torch.no_grad():
+            network(x)
+            for ours, theirs in zip(network.state_dict().values(), source.state_dict().values(), strict=True):
+                ours.data.copy_(theirs)
+            torch.testing.assert_close(network(x), source(x)[0])
 
     def test_autocast(self, name):
         network, x = trained(narrow(name)), torch.randn(2, 2, *PATCH)

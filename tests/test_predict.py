@@ -257,12 +257,12 @@ def test_an_export_names_no_case_or_path(lab, volume_export, photo_export):
         for private in (lab.root.name, sys.prefix, "phantom_0", ".py"):
             assert private.encode() not in content
     description = json.loads(onnx.load(volume_export).metadata_props[0].value)
-    assert (description["format"], description["labels"]) == (1, {"background": 0, "ring": 1, "core": 2})
+    assert (description["format"], description["labels"]) == (2, {"background": 0, "ring": 1, "core": 2})
 
 
 def test_a_newer_or_foreign_file_is_refused(volume_export, tmp_path):
     model = onnx.load(volume_export)
-    model.metadata_props[0].value = '{"format": 99}'
+    onnx.helper.set_model_props(model, {"nnunet_emf": '{"format": 99}'})
     onnx.save(model, tmp_path / "new.onnx")
     (tmp_path / "other.onnx").write_bytes(b"not a model")
     for name, cause in {"new.onnx": "newer nnunet-emf", "other.onnx": "is not a model from"}.items():

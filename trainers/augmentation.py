@@ -12,6 +12,9 @@ _MAX_ZOOM = 1.3
 _TILT = math.radians(20)
 _TURN_CHANCE = 0.15
 _WARP_CHANCE = 0.7
+_BEND_CHANCE = 0.5
+_BEND = 0.02
+_BEND_POINTS = 5
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -21,24 +24,33 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def random_transforms(rng: np.random.Generator, count: int, mirror_axes: Sequence[int]) -> np.ndarray:
-    """(count, 2, 2) matrices from a patch's (x, y) to the slice's. What is never mirrored is never turned far."""
+    """(count, 2, 2) matrices from a patch's (x, y) to the slice's. A far turn swaps sides, as mirroring does."""
     warped = rng.random(count) < _WARP_CHANCE
-    angle = (
-        rng.uniform(-1, 1, count)
-        * np.where(rng.random(count) < _TURN_CHANCE * bool(mirror_axes), math.pi, _TILT)
-        * warped
-    )
+    turned_far = (rng.random(count) < _TURN_CHANCE) & (len(mirror_axes) == 2)
+    angle = rng.uniform(-1, 1, count) * np.where(turned_far, math.pi, _TILT) * warped
     zoom = _MAX_ZOOM ** (rng.uniform(-1, 1, count) * warped)
     signs = np.where((rng.random((count, 2)) < 0.5) & [1 in mirror_axes, 0 in mirror_axes], -1, 1)
     cos, sin = np.cos(angle) * zoom, np.sin(angle) * zoom
     return np.stack([cos, -sin, sin, cos], axis=1).reshape(count, 2, 2) * signs[:, None, :]
 
 
-def warp(images: Tensor, labels: Tensor, matrices: np.ndarray, size: Sequence[int]) -> tuple[Tensor, Tensor]:
+def random_bends(rng: np.random.Generator, count: int, size: Sequence[int]) -> np.ndarray:
+    """(count, 2, points, points) shifts in pixels, for an elastic warp."""
+    strength = _BEND * max(size) * (rng.random((count, 1, 1, 1)) < _BEND_CHANCE)
+    return rng.normal(size=(count, 2, _BEND_POINTS, _BEND_POINTS)) * strength
+
+
+def warp(
+    images: Tensor, labels: Tensor, matrices: np.ndarray, size: Sequence[int], bends: np.ndarray | None = None
+) -> tuple[Tensor, Tensor]:
     """Samples patches of `size` about the centres of (batch, channels, y, x) canvases."""
-    to_canvas = to_device(matrices * 2 / [[images.shape[-1]], [images.shape[-2]]], images.device)
-    y, x = (torch.arange(side, device=images.device) - (side - 1) / 2 for side in size)
-    grid = x[:, None] * to_canvas[:, None, None, :, 0] + y[:, None, None] * to_canvas[:, None, None, :, 1]
+    # The grid is linear between a few points, so only these are worked out.
+    points = 2 if bends is None else bends.shape[-1]
+    y, x = np.meshgrid(*(np.linspace(1 - side, side - 1, points) / 2 for side in size), indexing="ij")
+    pixels = np.einsum("bij,jyx->biyx", matrices, [x, y]) + (0 if bends is None else bends)
+    shares = pixels * 2 / np.reshape([images.shape[-1], images.shape[-2]], (2, 1, 1))
+    grid = F.interpolate(to_device(shares, images.device), tuple(size), mode="bilinear", align_corners=True)
+    grid = grid.permute(0, 2, 3, 1)
     return (
         F.grid_sample(images, grid, "bilinear", align_corners=False),
         F.grid_sample(labels, grid, "nearest", align_corners=False),

@@ -1,8 +1,52 @@
-"""Deep supervision for any number of outputs."""
+"""nnU-Net's Dice and cross-entropy, with no one-hot tensor; and deep supervision for any number of outputs."""
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nnunet_emf.trainers.batches import shrink_target
+from nnunet_emf.trainers.targets import Targets, shrink_labels
+
+_SMOOTH = 1e-5
+_MANY_CLASSES = 24
+
+
+class DiceCrossEntropy(nn.Module):
+    """Takes (batch, outputs, y, x) logits and (batch, 1, y, x) labels. Dice is that of the whole batch."""
+
+    def __init__(self, targets: Targets):
+        super().__init__()
+        self.targets = targets
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        weights = self.targets.counted(labels).float()
+        if self.targets.regions:
+            cross_entropy, both, total = self._of_regions(logits, labels, weights)
+        else:
+            cross_entropy, both, total = self._of_classes(logits, labels, weights)
+        dice = (2 * both + _SMOOTH) / (total + _SMOOTH)
+        return cross_entropy / weights.sum().clamp(min=1) - dice.mean()
+
+    def _of_regions(self, logits: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits, truth = logits.float().contiguous(), self.targets.in_regions(labels).float()
+        cross_entropy = F.binary_cross_entropy_with_logits(logits, truth, weights, reduction="sum") / logits.shape[1]
+        shares = logits.sigmoid() * weights
+        return cross_entropy, (shares * truth).sum((0, 2, 3)), (shares + truth).sum((0, 2, 3))
+
+    def _of_classes(self, logits: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        classes = logits.shape[1]
+        labels = labels.long().clamp(max=classes - 1)
+        if classes >= _MANY_CLASSES:
+            # Softmax is quickest along many interleaved channels, and across a few planes.
+            logits = logits.permute(0, 2, 3, 1).reshape(-1, classes)
+            labels, weights = labels.reshape(-1, 1), weights.reshape(-1, 1)
+        log_shares = logits.float().contiguous().log_softmax(1)
+        own = log_shares.gather(1, labels)
+        shares = log_shares.exp() * weights if self.targets.ignore else log_shares.exp()
+        predicted = shares.sum([axis for axis in range(shares.ndim) if axis != 1])
+        blank = torch.zeros_like(predicted)
+        both = blank.scatter_add(0, labels.flatten(), (own.exp() * weights).flatten())
+        wanted = blank.scatter_add(0, labels.flatten(), weights.flatten())
+        return -(own * weights).sum(), both[1:], (predicted + wanted)[1:]
 
 
 class PyramidLoss(nn.Module):
@@ -12,9 +56,11 @@ class PyramidLoss(nn.Module):
         super().__init__()
         self.single = single
 
-    def forward(self, outputs: Tensor | list[Tensor], target: Tensor) -> Tensor:
+    def forward(self, outputs: Tensor | list[Tensor], labels: Tensor) -> Tensor:
         levels = outputs if isinstance(outputs, list) else [outputs]
-        # Softmax over a few interleaved channels is several times slower than over planes.
-        losses = [self.single(each.float().contiguous(), shrink_target(target, each.shape[-2:])) for each in levels]
         weights = [0.5**level for level in range(len(levels))]
-        return sum(weight * loss for weight, loss in zip(weights, losses, strict=True)) / sum(weights)  # type: ignore[return-value]
+        losses = [
+            weight / sum(weights) * self.single(logits, shrink_labels(labels, logits.shape[-2:]))
+            for weight, logits in zip(weights, levels, strict=True)
+        ]
+        return torch.stack(losses).sum()

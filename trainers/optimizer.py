@@ -1,31 +1,63 @@
 """Orthogonalised momentum for the weight matrices, and fused AdamW for the rest.
 
-This is the Muon update (Jordan et al., 2024). torch.optim.Muon takes no convolution kernels and works in bfloat16,
-which most processors emulate.
+This is the Muon update (Jordan et al., 2024). torch's and timm's versions orthogonalise one matrix at a time, which
+for a hundred small ones takes longer than the network's own passes.
 """
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+
+from nnunet_emf.networks.backbone import BackboneLevel
+from nnunet_emf.networks.precision import has_bfloat16
 
 _MOMENTUM = 0.9
 _ITERATIONS = 4
 _QUINTIC = (3.4445, -4.775, 2.0315)
 _MIN_SIDE = 8
+_PRETRAINED_RATE = 0.15
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
-    """Newton-Schulz steps on (batch, rows, columns), which bring each singular value near 1."""
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if tall else matrices
-    x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-7)
+    """Newton-Schulz steps on (batch, rows, columns), which bring each singular value near 1. Rows should be fewer."""
+    x = F.normalize(matrices, dim=(1, 2), eps=1e-7)  # type: ignore[arg-type]
     linear, cubic, quintic = _QUINTIC
     for _ in range(_ITERATIONS):
-        gram = x @ x.mT
+        gram = torch.bmm(x, x.mT)
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
-    return x.mT if tall else x
+    return x
+
+
+class MatrixBatches:
+    """Orthogonalises all matrices, laid end to end in one vector, in a few batches.
+
+    Padding with zeros changes no result. A GPU, whose time goes on launches, takes all with equal short sides at once.
+    """
+
+    def __init__(self, shapes: Sequence[tuple[int, int]], device: torch.device, pads: bool):
+        sizes = [rows * columns for rows, columns in shapes]
+        padding = sum(sizes)
+        batches = defaultdict(list)
+        for places, shape in zip(torch.arange(padding).split(sizes), shapes, strict=True):
+            wide = places.view(shape) if shape[0] <= shape[1] else places.view(shape).T
+            batches[wide.shape[:1] if pads else wide.shape].append(wide.T)
+        indices = [nn.utils.rnn.pad_sequence(each, True, padding).mT for each in batches.values()]
+        self._shapes = [each.shape for each in indices]
+        there = torch.cat([each.flatten() for each in indices])
+        self._there, self._back = there.int().to(device), there.argsort()[:padding].int().to(device)
+        self._precision = torch.bfloat16 if has_bfloat16(device) else torch.float32
+        # The root makes the update's typical entry the same size for every shape.
+        roots = torch.tensor([max(shape) ** 0.5 for shape in shapes])
+        self._gains = roots.repeat_interleave(torch.tensor(sizes)).to(device)
+
+    def __call__(self, entries: Tensor) -> Tensor:
+        gathered = F.pad(entries.to(self._precision), (0, 1)).index_select(0, self._there)
+        batches = gathered.split([shape.numel() for shape in self._shapes])
+        results = [orthogonalise(batch.view(shape)) for batch, shape in zip(batches, self._shapes, strict=True)]
+        return torch.cat([result.flatten() for result in results]).index_select(0, self._back) * self._gains
 
 
 def _mixes_channels(name: str, parameter: Tensor) -> bool:
@@ -37,31 +69,56 @@ class MuonAdamW(torch.optim.AdamW):
     """The second parameter group holds the matrices; AdamW sees no gradient for them."""
 
     def __init__(self, network: nn.Module, learning_rate: float, weight_decay: float, matrix_rate: float = 0.6):
-        named = list(network.named_parameters())
-        groups = [
-            {"params": [p for name, p in named if not _mixes_channels(name, p)], "weight_decay": 0},
-            {"params": [p for name, p in named if _mixes_channels(name, p)], "matrix_rate": matrix_rate},
-        ]
+        levels = [module for module in network.modules() if isinstance(module, BackboneLevel)]
+        pretrained = {id(parameter): parameter for level in levels for parameter in level.parameters()}
+        named = [(name, parameter) for name, parameter in network.named_parameters() if id(parameter) not in pretrained]
+        matrices = [parameter for name, parameter in named if _mixes_channels(name, parameter)]
+        others = [parameter for name, parameter in named if not _mixes_channels(name, parameter)]
+        groups = [{"params": others, "weight_decay": 0}, {"params": matrices, "matrix_rate": matrix_rate}]
+        if pretrained:
+            groups.append({"params": list(pretrained.values()), "weight_decay": 0, "rate_share": _PRETRAINED_RATE})
         super().__init__(groups, learning_rate, betas=(0.9, 0.99), weight_decay=weight_decay, fused=True)
         # Makes a gradient scaler skip a step itself, rather than leave that to the fused kernel.
         self._step_supports_amp_scaling = False
 
+        self._by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        for parameter in matrices:
+            self._by_shape[parameter.shape].append(parameter)
+        self._matrices = [parameter for alike in self._by_shape.values() for parameter in alike]
+        shapes = [(len(parameter), parameter[0].numel()) for parameter in self._matrices]
+        device = matrices[0].device
+        self._orthogonalise = MatrixBatches(shapes, device, pads=device.type != "cpu")
+        self._gather_momentum()
+        self.register_load_state_dict_post_hook(lambda _: self._gather_momentum())
+
+    def _gather_momentum(self) -> None:
+        """A checkpoint holds one stack of momenta for each shape. Here these become views of one vector."""
+        stacks = []
+        for first, *others in self._by_shape.values():
+            blank = first.new_zeros(1 + len(others), len(first), first[0].numel())
+            stacks.append(self.state[first].get("momentum", blank))
+        self._momentum = torch.cat([stack.flatten() for stack in stacks])
+        views = self._momentum.split([stack.numel() for stack in stacks])
+        for alike, stack, view in zip(self._by_shape.values(), stacks, views, strict=True):
+            self.state[alike[0]].update(step=torch.zeros(()), momentum=view.view(stack.shape))
+
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        group, by_shape = self.param_groups[1], defaultdict(list)
-        for parameter in group["params"]:
-            by_shape[parameter.shape].append(parameter)
-        for parameters in by_shape.values():
-            gradients = torch.stack([parameter.grad.reshape(len(parameter), -1) for parameter in parameters])
-            state = self.state[parameters[0]]
-            if not state:
-                state.update(step=torch.zeros(()), momentum=torch.zeros_like(gradients))
-            updates = orthogonalise(gradients.lerp(state["momentum"].lerp_(gradients, 1 - _MOMENTUM), _MOMENTUM))
-            # The root makes the update's typical entry the same size for every shape.
-            rate = group["lr"] * group["matrix_rate"] * max(updates.shape[1:]) ** 0.5
-            for parameter, update in zip(parameters, updates, strict=True):
-                parameter.mul_(1 - group["lr"] * group["weight_decay"]).add_(
-                    update.reshape(parameter.shape), alpha=-rate
-                )
-                parameter.grad = None
+    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+        group = self.param_groups[1]
+        gradients = torch.cat([parameter.grad.flatten() for parameter in self._matrices])  # type: ignore[union-attr]
+        self._momentum.lerp_(gradients, 1 - _MOMENTUM)
+        updates = self._orthogonalise(gradients.lerp_(self._momentum, _MOMENTUM))
+        pieces = updates.split([parameter.numel() for parameter in self._matrices])
+        shaped = [_laid_like(piece, parameter) for piece, parameter in zip(pieces, self._matrices, strict=True)]
+        torch._foreach_mul_(self._matrices, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_add_(self._matrices, shaped, alpha=-group["lr"] * group["matrix_rate"])
+        for parameter in self._matrices:
+            parameter.grad = None
         super().step()
+
+
+def _laid_like(entries: Tensor, parameter: Tensor) -> Tensor:
+    """A GPU updates a list of tensors in one launch only if each pair has the same strides."""
+    if parameter.is_contiguous():
+        return entries.as_strided(parameter.shape, parameter.stride())
+    return entries.view(parameter.shape).contiguous(memory_format=torch.channels_last)

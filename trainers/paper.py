@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from nnunetv2.training.loss.robust_ce_loss import RobustCrossEntropyLoss
 from torch import Tensor, nn
 
 from nnunet_emf.errors import UserError
+from nnunet_emf.host.plans import Json
 from nnunet_emf.host.variables import DICE_LOSS_VARIABLE
 from nnunet_emf.networks.registry import FAMILIES
 from nnunet_emf.planners.paper import split_file
@@ -27,7 +28,7 @@ from nnunet_emf.trainers.trainers import LightTrainer
 class Passes:
     """Batches that go through every slice in every variant, reshuffled for each pass. A variant is (degrees, flip)."""
 
-    def __init__(self, store: SliceStore, variants: Sequence[tuple[int, bool]], trainer: Any):
+    def __init__(self, store: SliceStore, variants: Sequence[tuple[int, bool]], trainer: "PaperTrainer"):
         slices = [(name, z) for name in store.names for z in range(store.index(name).shape[0])]
         self.items, self._store, self._trainer = list(product(slices, variants)), store, trainer
         self._order = self._shuffled()
@@ -43,6 +44,9 @@ class Passes:
         matrix = np.array([[[side * cos, -sin], [side * sin, cos]]])
         return warp(image[None], labels[None, None].float(), matrix, self._trainer.configuration_manager.patch_size)
 
+    def __iter__(self) -> Self:
+        return self
+
     def __next__(self) -> dict[str, Tensor]:
         patches = zip(*(self.patch(next(self._order)) for _ in range(self._trainer.batch_size)), strict=True)
         return {
@@ -56,7 +60,7 @@ class PaperTrainer(LightTrainer):
     variants: ClassVar[Sequence[tuple[int, bool]]] = [(0, False)]
     max_gradient_norm = math.inf
 
-    def _resolve_plans(self) -> dict[str, Any]:
+    def _resolve_plans(self) -> Json:
         network, labels = FAMILIES[self.family].network, self.label_manager
         if not self._split_file.is_file():
             raise UserError(f"Plan with -pl {network}PaperPlanner, then train with -p {network}PaperPlans.")
@@ -72,10 +76,9 @@ class PaperTrainer(LightTrainer):
         return read_json(self._split_file)["train"], read_json(self._split_file)["test"]
 
     def passes(self, part: str, variants: Sequence[tuple[int, bool]] = ((0, False),)) -> Passes:
-        dataset = self.dataset_class(self.preprocessed_dataset_folder, read_json(self._split_file)[part])
-        return Passes(self.slice_store(dataset), variants, self)
+        return Passes(self.slice_store(read_json(self._split_file)[part]), variants, self)
 
-    def get_dataloaders(self) -> tuple[Any, Any]:
+    def get_dataloaders(self) -> tuple[Passes, Passes]:
         train = self.passes("train", self.variants)
         self.schedule.steps_per_epoch = math.ceil(len(train.items) / self.batch_size)
         return train, self.passes("val")
@@ -92,7 +95,8 @@ class EMFformerPaperTrainer(PaperTrainer):
     family, default_epochs = "emf", 200
 
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, None]:
-        return torch.optim.SGD(self.network.parameters(), 0.0015, momentum=0.9, fused=True), None
+        # Not fused: that kernel leaves its momentum unset when a gradient scaler skips the first step.
+        return torch.optim.SGD(self.network.parameters(), 0.0015, momentum=0.9), None
 
     def _build_loss(self) -> nn.Module:
         return PyramidLoss(RobustCrossEntropyLoss())
@@ -115,7 +119,7 @@ class PPANPaperTrainer(PaperTrainer):
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
         """Adds the paper's mean IoU over ten thresholds, at 256x256."""
         super().perform_actual_validation(save_probabilities)
-        if self.local_rank != 0:
+        if not self.is_first_rank:
             return
         test, rows = self.passes("test"), []
         for image, labels in map(test.patch, range(len(test.items))):

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nnunet_emf.trainers.batches import shrink_target
+from nnunet_emf.trainers.targets import shrink_labels
 
 THRESHOLDS = np.linspace(0.05, 0.95, 10)
 
@@ -32,7 +32,7 @@ class PPANLoss(nn.Module):
     def forward(self, outputs: Tensor | list[Tensor], labels: Tensor) -> Tensor:
         levels = outputs if isinstance(outputs, list) else [outputs]
         return torch.stack(
-            [self._one_scale(each.float(), shrink_target(labels, each.shape[-2:])) for each in levels]
+            [self._one_scale(each.float(), shrink_labels(labels, each.shape[-2:])) for each in levels]
         ).sum()
 
 

@@ -7,9 +7,9 @@ import time
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 import torch
+from filelock import FileLock
 from nnunetv2.training.dataloading.nnunet_dataset import infer_dataset_class
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2.utilities.crossval_split import generate_crossval_split
@@ -17,6 +17,7 @@ from torch import distributed
 
 from nnunet_emf.errors import UserError, exits_plainly
 from nnunet_emf.host.fold_state import FINAL, LATEST, PROGRESS_NAME, checkpoints, summary_file
+from nnunet_emf.host.plans import Json
 from nnunet_emf.system.files import atomic_write, write_json
 from nnunet_emf.system.progress import progress_bar
 from nnunet_emf.trainers.interruptions import noting_signals
@@ -37,10 +38,10 @@ class ResumableTrainer(nnUNetTrainer):
     @exits_plainly
     def __init__(
         self,
-        plans: dict[str, Any],
+        plans: Json,
         configuration: str,
         fold: int | str,
-        dataset_json: dict[str, Any],
+        dataset_json: Json,
         device: torch.device = torch.device("cuda"),  # noqa: B008 (nnU-Net's signature)
     ):
         self._may_resume = plans.setdefault("continue_training", False)
@@ -50,18 +51,23 @@ class ResumableTrainer(nnUNetTrainer):
         self.fold_folder = Path(self.output_folder)
         self.num_epochs = self.schedule.epochs
         self._signals: list[int] = []
-        self._lock: Any = None
+        self._lock: FileLock | None = None
 
     @property
     def learning_rate(self) -> float:
         return self.initial_lr * self.schedule.learning_rate_factor
 
+    @property
+    def is_first_rank(self) -> bool:
+        """Of all nodes, which nnU-Net's `local_rank` no longer tells once it spans several."""
+        return not distributed.is_initialized() or distributed.get_rank() == 0
+
     def claim(self) -> None:
-        if self.local_rank == 0:
+        if self.is_first_rank:
             self._lock = claim_fold(self.fold_folder)
 
-    def print_to_log_file(self, *args: Any, also_print_to_console: bool = True, add_timestamp: bool = True) -> None:
-        if self.local_rank == 0:
+    def print_to_log_file(self, *args: object, also_print_to_console: bool = True, add_timestamp: bool = True) -> None:
+        if self.is_first_rank:
             super().print_to_log_file(*args, also_print_to_console=also_print_to_console, add_timestamp=add_timestamp)
             sys.stdout.flush()
 
@@ -94,13 +100,13 @@ class ResumableTrainer(nnUNetTrainer):
 
     @property
     def _on_terminal(self) -> bool:
-        return self.local_rank == 0 and sys.stderr.isatty()
+        return self.is_first_rank and sys.stderr.isatty()
 
     def on_train_start(self) -> None:
         """As nnU-Net's, less the plans (saved atomically before) and the picture of the network."""
         self.dataloader_train, self.dataloader_val = self.get_dataloaders()
         self.set_deep_supervision_enabled(True)
-        if self.local_rank == 0:
+        if self.is_first_rank:
             if self.current_epoch < self.num_epochs and (self.fold_folder / FINAL).exists():
                 # A finished run is being lengthened, so it is finished no more.
                 summary_file(self.fold_folder).unlink(missing_ok=True)
@@ -178,7 +184,7 @@ class ResumableTrainer(nnUNetTrainer):
 
     def _plot(self) -> None:
         self._plotted = self._ticked
-        if self.local_rank == 0:
+        if self.is_first_rank:
             self.logger.plot_progress_png(self.output_folder)
 
     def _save_latest(self) -> None:
@@ -186,13 +192,13 @@ class ResumableTrainer(nnUNetTrainer):
         self.current_epoch -= 1  # nnU-Net saves the number of the next epoch
         self.save_checkpoint(str(self.fold_folder / LATEST))
         self.current_epoch += 1
-        if self.local_rank == 0:
+        if self.is_first_rank:
             dice = self.logger.get_value("mean_fg_dice", None)
             state = {"progress": self.schedule.progress, "seconds_left": self.schedule.seconds_left}
             write_json(self.fold_folder / PROGRESS_NAME, state | {"pseudo_dice": float(dice[-1]) if dice else None})
 
     def save_checkpoint(self, filename: str) -> None:
-        if self.local_rank != 0 or self.disable_checkpointing:
+        if not self.is_first_rank or self.disable_checkpointing:
             return
         if not all(tensor.isfinite().all() for tensor in self.network.state_dict().values()):
             raise UserError("The weights are no longer finite. Training stopped; the last good checkpoint is kept.")

@@ -3,53 +3,69 @@
 import math
 import os
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar, cast
 
+import numpy as np
 import torch
-from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
-from torch import Tensor, nn
+from nnunetv2.evaluation.evaluate_predictions import save_summary_json
+from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
+from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from nnunet_emf.errors import UserError, exits_plainly, listing
+from nnunet_emf.host.fold_state import checkpoints, summary_file
+from nnunet_emf.host.plans import Json, spec_from_plans
+from nnunet_emf.host.stored_cases import StoredCases, cases_for_model, raw_files
+from nnunet_emf.host.variables import PRETRAINED_VARIABLE
+from nnunet_emf.networks.backbone import load_backbone
+from nnunet_emf.networks.base import SegmentationNetwork
 from nnunet_emf.networks.building import build_from_plans, planned_family
 from nnunet_emf.networks.registry import FAMILIES
 from nnunet_emf.pipeline.layout import Layout
-from nnunet_emf.planners.rules import Dataset, resolve_plans
-from nnunet_emf.system.files import list_files, read_json
-from nnunet_emf.system.machine import keep_freed_memory, usable_cores
-from nnunet_emf.trainers.batches import Batches, class_priors
-from nnunet_emf.trainers.loss import PyramidLoss
+from nnunet_emf.pipeline.spec import flatten
+from nnunet_emf.pipeline.tiles import Tiler
+from nnunet_emf.planners.dataset import Dataset
+from nnunet_emf.planners.pretrained import weights_file
+from nnunet_emf.planners.rules import resolve_plans
+from nnunet_emf.prediction.torch_backend import TorchBackend
+from nnunet_emf.system.files import atomic_write, list_files
+from nnunet_emf.system.machine import keep_freed_memory, map_in_threads, usable_cores
+from nnunet_emf.system.progress import progress_bar
+from nnunet_emf.trainers.batches import Batch, Batches
+from nnunet_emf.trainers.loss import DiceCrossEntropy, PyramidLoss
 from nnunet_emf.trainers.optimizer import MuonAdamW
 from nnunet_emf.trainers.results_folder import settle_plans
 from nnunet_emf.trainers.resumable import ResumableTrainer
 from nnunet_emf.trainers.slices import SliceStore
-from nnunet_emf.trainers.validation import validate
+from nnunet_emf.trainers.step import TrainingStep
+from nnunet_emf.trainers.targets import Targets
+from nnunet_emf.trainers.validation import Validator, summarise
 
 _NO_GPU = "PyTorch finds no CUDA GPU on this machine. Add `-device cpu` to run on the processor."
 _CLOSE_UP_SHARE = 0.55
+_PRIOR_BATCHES = 16
 
 
 class LightTrainer(ResumableTrainer):
     family: ClassVar[str]
     max_gradient_norm = 3.0
-    network: Any
-    grad_scaler: Any
-    plans_manager: Any
+    network: nn.Module
+    plans_manager: PlansManager
     is_ddp: bool
-    dataloader_train: Any
+    dataloader_train: Iterator[Batch]
     _close_ups: Batches | None = None
     _last_loss: Tensor | float = 0
 
     @exits_plainly
     def __init__(
         self,
-        plans: dict[str, Any],
+        plans: Json,
         configuration: str,
         fold: int | str,
-        dataset_json: dict[str, Any],
+        dataset_json: Json,
         device: torch.device = torch.device("cuda"),  # noqa: B008 (nnU-Net's signature)
     ):
         self._refuse_unless_2d(plans, configuration, fold)
@@ -57,13 +73,10 @@ class LightTrainer(ResumableTrainer):
             raise UserError(_NO_GPU)
         super().__init__(plans, configuration, fold, dataset_json, device)
         if device.type == "cpu":
-            self.device, self.grad_scaler = device, None  # nnU-Net takes every distributed run for a CUDA one
-        self._bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        if self._bfloat16:
-            self.grad_scaler = None
+            self.device = device  # nnU-Net takes every distributed run for a CUDA one
         self.initial_lr, self.weight_decay, self.oversample_foreground_percent = 4e-3, 0.03, 0.5
 
-    def _refuse_unless_2d(self, plans: dict[str, Any], configuration: str, fold: int | str) -> None:
+    def _refuse_unless_2d(self, plans: Json, configuration: str, fold: int | str) -> None:
         known = configuration in plans["configurations"]
         if not known or len(PlansManager(plans).get_configuration(configuration).patch_size) != 2:
             trainer = type(self).__name__
@@ -73,8 +86,8 @@ class LightTrainer(ResumableTrainer):
     @staticmethod
     @exits_plainly
     def build_network_architecture(
-        plans_manager: Any,
-        configuration_manager: Any,
+        plans_manager: PlansManager,
+        configuration_manager: ConfigurationManager,
         num_input_channels: int,
         num_output_channels: int,
         enable_deep_supervision: bool = True,
@@ -90,13 +103,14 @@ class LightTrainer(ResumableTrainer):
         Layout.of(configuration)  # refuses a newer format
         return build_from_plans(configuration, num_input_channels, num_output_channels, enable_deep_supervision)
 
-    def _resolve_plans(self) -> dict[str, Any]:
+    def _resolve_plans(self) -> Json:
         given, base = self.plans_manager.plans, Path(self.preprocessed_dataset_folder_base)
         if planned_family(self.configuration_manager.configuration) == FAMILIES[self.family]:
             return given
-        label_files = [str(file) for file in list_files(base / "gt_segmentations")]
-        dataset = Dataset(self.dataset_json, read_json(base / "dataset_fingerprint.json"), label_files)
-        plans, reasons = resolve_plans(given, self.configuration_name, self.family, dataset)
+        cases = list(raw_files(given["dataset_name"], self.dataset_json).values())
+        cases = cases or [{"label": str(file)} for file in list_files(base / "gt_segmentations")]
+        dataset = Dataset(self.plans_manager, self.dataset_json, cases)
+        plans, reasons = resolve_plans(dataset, self.configuration_name, self.family)
         self.print_to_log_file(listing(f"Fitted to the data from {given['plans_name']}:", reasons), add_timestamp=False)
         return plans
 
@@ -105,19 +119,43 @@ class LightTrainer(ResumableTrainer):
         if not Path(self.preprocessed_dataset_folder).is_dir():
             raise UserError(f"{self.preprocessed_dataset_folder} is missing. Run nnUNetv2_plan_and_preprocess -c 2d.")
         self.claim()
-        plans = settle_plans(self.fold_folder, self.plans_manager.plans, self.dataset_json, self._resolve_plans)
+        given = self.plans_manager
+        plans = settle_plans(self.fold_folder, given.plans, self.dataset_json, self._resolve_plans)
         self.plans_manager = PlansManager(plans)
         self.configuration_manager = self.plans_manager.get_configuration(self.configuration_name)
         self.layout = Layout.of(self.configuration_manager.configuration)
+        self.spec = spec_from_plans(plans, self.configuration_manager.configuration, self.dataset_json)
+        self.cases_folder = cases_for_model(
+            Path(self.preprocessed_dataset_folder),
+            given,
+            self.plans_manager,
+            self.configuration_name,
+            self.dataset_json,
+        )
+        labels = self.label_manager
+        regions = [flatten(region) for region in labels.foreground_regions] if labels.has_regions else None
+        self.targets = Targets(labels.num_segmentation_heads, regions, labels.ignore_label)
         self.inference_allowed_mirroring_axes = None if self.layout.one_pass else self.layout.mirror_axes or None
         # Each rank takes a whole batch, so its batch norms need no synchronising; nnU-Net would split and synchronise.
-        distributed, self.is_ddp = self.is_ddp, False
+        is_distributed, self.is_ddp = self.is_ddp, False
         super().initialize()
-        self.is_ddp = distributed
-        self.bare_network = self.network
-        if distributed:
+        self.is_ddp = is_distributed
+        self.bare_network = cast(SegmentationNetwork, self.network)
+        if not checkpoints(self.fold_folder):
+            self._load_backbone()
+        if is_distributed:
             self.network = DistributedDataParallel(self.network)
-        self._forward: Any = self.network
+        self.step = TrainingStep(self.network, self.loss, self.optimizer, self.max_gradient_norm, self.device)
+        self.grad_scaler = self.step.scaler if self.step.scaler.is_enabled() else None
+
+    def _load_backbone(self) -> None:
+        backbone = self.configuration_manager.network_arch_init_kwargs.get("backbone")
+        if not backbone:
+            return
+        file = weights_file(self.plans_manager.dataset_name, backbone)
+        if not file.is_file():
+            raise UserError(f"{file} is missing. Plan again with {PRETRAINED_VARIABLE}=1, which fetches it.")
+        load_backbone(self.network, backbone, torch.load(file, weights_only=True), self.spec.channels)
 
     def _do_i_compile(self) -> bool:
         """nnU-Net's way has no way back when compiling fails; see `_try_compiling`."""
@@ -129,44 +167,50 @@ class LightTrainer(ResumableTrainer):
             return
         self.print_to_log_file("Compiling the network")
         try:
-            self._forward = torch.compile(self.network, dynamic=False)
-            self._loss_of(next(self.dataloader_train)).backward()
+            self.step.compile()
+            batch = next(self.dataloader_train)
+            self.step.loss_of(batch["data"], batch["target"]).backward()
         except Exception as error:  # the compiler's kinds are many, and none concerns the training
-            self._forward = self.network
+            self.step.loss_of = self.step.eager_loss_of
             self.print_to_log_file(
                 f"torch.compile failed, so training goes on without it: {str(error).splitlines()[0]}"
             )
         self.restart_clock()
 
     def _build_loss(self) -> nn.Module:
-        self.enable_deep_supervision = False  # nnU-Net's wrapper needs a U-Net's strides, and two outputs or more
-        single = super()._build_loss()
-        return PyramidLoss(single)
+        return PyramidLoss(DiceCrossEntropy(self.targets))
 
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, None]:
         return MuonAdamW(self.network, self.initial_lr, self.weight_decay), None
 
-    def slice_store(self, dataset: Any) -> SliceStore:
-        ignores = self.label_manager.has_ignore_label
-        return SliceStore(dataset, self.plans_manager, self.configuration_manager, ignores, self.num_input_channels)
+    def slice_store(self, names: list[str]) -> SliceStore:
+        cases = StoredCases(self.cases_folder, names)
+        return SliceStore(cases, self.spec, self.plans_manager.transpose_forward, self.targets)
 
-    def get_dataloaders(self) -> tuple[Batches, Batches]:
-        size, share = self.configuration_manager.patch_size, self.oversample_foreground_percent
-        train, val = (
-            Batches(self.slice_store(dataset), size, self.batch_size, share, self.label_manager, self.device, augment)
-            for dataset, augment in zip(self.get_tr_and_val_datasets(), (True, False), strict=True)
+    def get_dataloaders(self) -> tuple[Iterator[Batch], Iterator[Batch]]:
+        size = self.layout.training_patch or self.configuration_manager.patch_size
+        train_store, val_store = map(self.slice_store, self.do_split())
+        train = Batches(
+            train_store,
+            size,
+            self.batch_size,
+            self.oversample_foreground_percent,
+            self.device,
+            True,
+            self.layout.mirror_axes,
         )
         self._whole_patches = train
         if self.layout.close_up and self.device.type == "cpu":  # a GPU takes no less time for a small patch
             self._close_ups = replace(
                 train, size=[self.layout.close_up] * 2, count=2 * train.count, foreground_share=0.75
             )
-        return train, val
+        return train, replace(train, store=val_store, augment=False)
 
     def start_at_priors(self) -> None:
-        priors = class_priors(self.dataloader_train)
+        labels = torch.cat([next(self.dataloader_train)["target"] for _ in range(_PRIOR_BATCHES)])
+        priors = self.targets.priors(labels)
         if self.is_ddp:
-            torch.distributed.broadcast(priors, 0)
+            distributed.broadcast(priors, 0)
         self.bare_network.start_at_priors(priors)
 
     def on_train_start(self) -> None:
@@ -176,28 +220,9 @@ class LightTrainer(ResumableTrainer):
         if self.current_epoch < self.num_epochs:
             self._try_compiling()
 
-    def _loss_of(self, batch: dict[str, Tensor]) -> Tensor:
-        precision = torch.bfloat16 if self._bfloat16 else torch.float16
-        with torch.autocast("cuda", precision) if self.device.type == "cuda" else nullcontext():
-            outputs = self._forward(batch["data"])
-        return self.loss(outputs, batch["target"])
-
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
         self.set_deep_supervision_enabled(True)
-
-    def _learn_from(self, batch: dict[str, Tensor]) -> Tensor:
-        self.optimizer.zero_grad()
-        loss = self._loss_of(batch)
-        scaler = self.grad_scaler or torch.GradScaler(enabled=False)
-        scaler.scale(loss).backward()
-        scaler.unscale_(self.optimizer)
-        nn.utils.clip_grad_norm_(
-            [p for group in self.optimizer.param_groups for p in group["params"]], self.max_gradient_norm
-        )
-        scaler.step(self.optimizer)
-        scaler.update()
-        return loss.detach()
 
     def _check_last_loss(self) -> None:
         """A step late, as reading it waits for the GPU; but before anything is saved."""
@@ -207,14 +232,12 @@ class LightTrainer(ResumableTrainer):
                 "checkpoint is kept. Look for NaN or extreme values in the images."
             )
 
-    def train_step(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+    def train_step(self, batch: Batch) -> dict[str, Tensor]:
         self._check_last_loss()
         self.before_step()
         if self._close_ups:
             self.dataloader_train = self._close_ups if self.schedule.progress < _CLOSE_UP_SHARE else self._whole_patches
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.learning_rate
-        self._last_loss = loss = self._learn_from(batch)
+        self._last_loss = loss = self.step(batch["data"], batch["target"], self.learning_rate)
         self.schedule.steps += 1
         return {"loss": loss}
 
@@ -227,10 +250,60 @@ class LightTrainer(ResumableTrainer):
         super().on_validation_epoch_start()
         self.set_deep_supervision_enabled(False)
 
+    def validation_step(self, batch: Batch) -> dict[str, np.ndarray]:
+        logits = self.step.outputs_of(batch["data"])
+        assert isinstance(logits, Tensor)
+        figures = (self.loss(logits, batch["target"]), *self.targets.overlap(logits, batch["target"]))
+        names = ("loss", "tp_hard", "fp_hard", "fn_hard")
+        return {name: figure.cpu().numpy() for name, figure in zip(names, figures, strict=True)}
+
+    def on_validation_epoch_end(self, val_outputs: list[dict[str, np.ndarray]]) -> None:
+        with np.errstate(invalid="ignore"):  # a class may be in none of the patches
+            super().on_validation_epoch_end(val_outputs)
+
+    def _validate_own_share(self, folder: Path, save_probabilities: bool) -> list[Json]:
+        names = self.do_split()[1]
+        if self.is_ddp:
+            names = names[distributed.get_rank() :: distributed.get_world_size()]
+        torch.backends.cudnn.benchmark = False  # it would try every algorithm again for each size of batch
+        _ = self.plans_manager.image_reader_writer_class, self.plans_manager.get_label_manager(self.dataset_json)
+        backend = TorchBackend([self.bare_network], self.device)
+        cases, references = StoredCases(self.cases_folder, names), Path(self.preprocessed_dataset_folder_base)
+        with Tiler(backend, self.spec.patch_size, self.inference_allowed_mirroring_axes or ()) as tiler:
+            validator = Validator(
+                self.plans_manager,
+                self.dataset_json,
+                self.spec,
+                cases,
+                tiler,
+                references / "gt_segmentations",
+                folder,
+                save_probabilities,
+            )
+            return list(progress_bar(map_in_threads(validator, names, threads=2), "Validating", total=len(names)))
+
     @exits_plainly
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
         self.set_deep_supervision_enabled(False)
-        validate(self, save_probabilities)
+        file = summary_file(self.fold_folder)
+        file.parent.mkdir(exist_ok=True)
+        file.unlink(missing_ok=True)
+        cases = self._validate_own_share(file.parent, save_probabilities)
+        if self.is_ddp:
+            shares: list[list[Json]] = [[]] * distributed.get_world_size()
+            distributed.all_gather_object(shares, cases)
+            cases = [case for share in shares for case in share]
+        if not self.is_first_rank:
+            return
+        summary = summarise(cases)
+        with atomic_write(file) as partial:
+            save_summary_json(summary, str(partial))
+        dice = {str(label): means["Dice"] for label, means in summary["mean"].items()}
+        for label, value in dice.items():
+            self.logger.log_summary(f"final_val/class_{label}_dice", value)
+        self.logger.log_summary("final_val/foreground_dice", summary["foreground_mean"]["Dice"])
+        self.print_to_log_file("Dice by class:", {label: round(value, 4) for label, value in dice.items()})
+        self.print_to_log_file("Mean Validation Dice:", summary["foreground_mean"]["Dice"])
 
 
 # Each family's trainer, such as EMFformerTrainer and PPANTrainer.

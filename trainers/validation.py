@@ -1,83 +1,93 @@
-"""The final validation of a fold: the plugin's batched prediction, then nnU-Net's own export and metrics."""
+"""The final validation of a fold: the pipeline's prediction, and nnU-Net's summary of it."""
 
-from typing import Any
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-import torch
-from nnunetv2.evaluation.evaluate_predictions import compute_metrics, save_summary_json
-from nnunetv2.inference.export_prediction import export_prediction_from_logits
-from nnunetv2.utilities.json_export import recursive_fix_for_json_export
-from torch import distributed
+from batchgenerators.utilities.file_and_folder_operations import save_pickle
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
-from nnunet_emf.host.fold_state import summary_file
+from nnunet_emf.host.plans import Json
+from nnunet_emf.host.properties import placement_of, read_shape
+from nnunet_emf.host.stored_cases import StoredCases
+from nnunet_emf.pipeline.restoring import blank_results, restore
+from nnunet_emf.pipeline.spec import ModelSpec, flatten
 from nnunet_emf.pipeline.tiles import Tiler
-from nnunet_emf.prediction.torch_backend import TorchBackend
-from nnunet_emf.system.files import atomic_write
-from nnunet_emf.system.machine import map_in_threads
-from nnunet_emf.system.progress import progress_bar
+
+LabelOrRegion = int | tuple[int, ...]
 
 
-def _summarise(cases: list[dict[str, Any]]) -> dict[str, Any]:
-    """nnU-Net's summary. Its own function for this starts a pool of processes, which takes longer than the metrics."""
-    means = {
-        label: {name: float(np.nanmean([case["metrics"][label][name] for case in cases])) for name in first}
-        for label, first in cases[0]["metrics"].items()
-    }
-    overall = {name: float(np.mean([each[name] for each in means.values()])) for name in next(iter(means.values()))}
-    for part in (*cases, means):
-        recursive_fix_for_json_export(part)
-    return {"metric_per_case": cases, "mean": means, "foreground_mean": overall}
+@dataclass(frozen=True)
+class Validator:
+    plans: PlansManager
+    description: Json
+    spec: ModelSpec
+    cases: StoredCases
+    tiler: Tiler
+    references: Path
+    output: Path
+    save_probabilities: bool
 
-
-def validate(trainer: Any, save_probabilities: bool) -> None:
-    plans, configuration, labels = trainer.plans_manager, trainer.configuration_manager, trainer.label_manager
-    summary = summary_file(trainer.fold_folder)
-    summary.parent.mkdir(exist_ok=True)
-    summary.unlink(missing_ok=True)
-    names = trainer.do_split()[1]
-    if trainer.is_ddp:
-        names = names[trainer.local_rank :: distributed.get_world_size()]
-    store = trainer.slice_store(trainer.dataset_class(trainer.preprocessed_dataset_folder, names))
-    torch.backends.cudnn.benchmark = False  # it would try every algorithm again for each size of batch
-    backend = TorchBackend([trainer.bare_network], trainer.device)
-    tiler = Tiler(
-        backend, configuration.patch_size, trainer.layout.slice_offsets, trainer.inference_allowed_mirroring_axes or ()
-    )
-
-    classes = labels.foreground_regions if labels.has_regions else labels.foreground_labels
-
-    def evaluate(name: str) -> dict[str, Any]:
-        volume, properties = store.whole_case(name)
-        logits = np.stack(list(tiler.logits(volume)), axis=1)
-        export_prediction_from_logits(
-            logits,
-            properties,
-            configuration,
-            plans,
-            trainer.dataset_json,
-            str(summary.parent / name),
-            save_probabilities,
-            backend.threads,
+    def __call__(self, name: str) -> Json:
+        """Writes a case's mask, and returns its entry of the summary."""
+        stored, _, properties = self.cases.open(name)
+        image, transpose = stored[:], self.plans.transpose_forward
+        placement = placement_of(properties, image.shape[1:], transpose)
+        labels, shares = blank_results(read_shape(properties, transpose), self.spec, self.save_probabilities)
+        restore(self.tiler.logits(image, placement.offsets(self.spec)), placement, self.spec, labels, shares)
+        if shares is not None:
+            np.savez_compressed(self.output / f"{name}.npz", probabilities=shares)
+            save_pickle(properties, str(self.output / f"{name}.pkl"))
+        reference, prediction = (
+            str(each / name) + self.description["file_ending"] for each in (self.references, self.output)
         )
-        file = name + trainer.dataset_json["file_ending"]
-        reference = f"{trainer.preprocessed_dataset_folder_base}/gt_segmentations/{file}"
-        reader = plans.image_reader_writer_class()
-        return compute_metrics(reference, str(summary.parent / file), reader, classes, labels.ignore_label)
+        reader = self.plans.image_reader_writer_class()
+        reader.write_seg(labels, prediction, properties)
+        manager = self.plans.get_label_manager(self.description)
+        classes = manager.foreground_regions if manager.has_regions else manager.foreground_labels
+        metrics = case_metrics(reader.read_seg(reference)[0][0], labels, classes, manager.ignore_label)
+        return {"reference_file": reference, "prediction_file": prediction, "metrics": metrics}
 
-    plans.image_reader_writer_class, configuration.resampling_fn_probabilities  # noqa: B018 (the search is not thread-safe)
-    with tiler:
-        cases = list(progress_bar(map_in_threads(evaluate, names, threads=2), "Validating", total=len(names)))
-    if trainer.is_ddp:
-        shares: list[Any] = [None] * distributed.get_world_size()
-        distributed.all_gather_object(shares, cases)
-        cases = [case for share in shares for case in share]
-    if trainer.local_rank != 0:
-        return
-    metrics = _summarise(cases)
-    with atomic_write(summary) as partial:
-        save_summary_json(metrics, str(partial))
-    for label, means in metrics["mean"].items():
-        trainer.logger.log_summary(f"final_val/class_{label}_dice", means["Dice"])
-    trainer.logger.log_summary("final_val/foreground_dice", metrics["foreground_mean"]["Dice"])
-    trainer.print_to_log_file("Dice by class:", {str(k): round(m["Dice"], 4) for k, m in metrics["mean"].items()})
-    trainer.print_to_log_file("Mean Validation Dice:", metrics["foreground_mean"]["Dice"])
+
+def case_metrics(
+    truth: np.ndarray, found: np.ndarray, classes: Sequence[LabelOrRegion], ignore: int | None
+) -> dict[LabelOrRegion, dict[str, float]]:
+    """nnU-Net's figures, from one count of the pairs of labels. Its own function reads the volume for each class."""
+    size = max(*flatten(list(classes)), ignore or 0, int(truth.max())) + 1
+    pairs = np.zeros(size * size, np.int64)
+    for wanted, predicted in zip(truth, found, strict=True):
+        pairs += np.bincount((wanted.astype(np.intp) * size + predicted).ravel(), minlength=size * size)
+    confusion = pairs.reshape(size, size)
+    if ignore:
+        confusion[ignore] = 0
+    metrics = {}
+    for each in classes:
+        labels = flatten(each)
+        tp = int(confusion[np.ix_(labels, labels)].sum())
+        fp, fn = int(confusion[:, labels].sum()) - tp, int(confusion[labels].sum()) - tp
+        metrics[each] = {
+            "Dice": 2 * tp / (2 * tp + fp + fn) if tp + fp + fn else math.nan,
+            "IoU": tp / (tp + fp + fn) if tp + fp + fn else math.nan,
+            "FP": fp,
+            "TP": tp,
+            "FN": fn,
+            "TN": int(confusion.sum()) - tp - fp - fn,
+            "n_pred": tp + fp,
+            "n_ref": tp + fn,
+        }
+    return metrics
+
+
+def summarise(cases: list[Json]) -> Json:
+    """As nnU-Net's, but a class that this fold neither has nor finds leaves the overall mean a number."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        means = {
+            label: {name: float(np.nanmean([case["metrics"][label][name] for case in cases])) for name in first}
+            for label, first in cases[0]["metrics"].items()
+        }
+        names = next(iter(means.values()))
+        overall = {name: float(np.nanmean([each[name] for each in means.values()])) for name in names}
+    return {"metric_per_case": cases, "mean": means, "foreground_mean": overall}

@@ -15,9 +15,10 @@ from torch import nn
 from nnunet_emf.errors import UserError
 from nnunet_emf.export.picture_graph import fits_one_patch, wrap_for_pictures
 from nnunet_emf.export.quantisation import quantise
+from nnunet_emf.export.seal import BLANK_SEAL, SEAL_KEY, seal
 from nnunet_emf.host.results import load_results
-from nnunet_emf.pipeline.spec import METADATA_KEY, ModelSpec
-from nnunet_emf.prediction.onnx_backend import LOGITS, PATCHES, OnnxBackend
+from nnunet_emf.pipeline.spec import ModelSpec
+from nnunet_emf.prediction.onnx_backend import LOGITS, METADATA_KEY, PATCHES, OnnxBackend
 from nnunet_emf.prediction.torch_backend import Ensemble
 from nnunet_emf.system.files import atomic_write, check_free
 
@@ -49,9 +50,9 @@ def _trace(ensemble: nn.Module, patches: torch.Tensor) -> onnx.ModelProto:
 
 
 def _save(model: onnx.ModelProto, spec: ModelSpec, path: Path) -> None:
-    onnx.helper.set_model_props(model, {METADATA_KEY: spec.to_json()})
+    onnx.helper.set_model_props(model, {METADATA_KEY: spec.to_json(), SEAL_KEY: BLANK_SEAL})
     onnx.checker.check_model(model)
-    path.write_bytes(model.SerializeToString())
+    path.write_bytes(seal(model.SerializeToString()))
 
 
 def export_model(

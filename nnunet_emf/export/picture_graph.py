@@ -1,21 +1,26 @@
-"""ONNX steps around the network that take a photograph's bytes to its mask, as steps.py does in NumPy."""
+"""ONNX steps around the network that take a photograph's bytes to its mask, as the pipeline does in Python."""
 
+import numpy as np
 import onnx
 import onnx.compose
 import onnx.parser
 
+from nnunet_emf.pipeline.normalising import Normalizer
 from nnunet_emf.pipeline.spec import ModelSpec
 from nnunet_emf.pipeline.tiles import mirror_flips
 from nnunet_emf.prediction.onnx_backend import BOX, LOGITS, MASK, PATCHES, PIXELS, SCORES
 
+_NETWORK_INPUT = "network_input"
+
 
 def fits_one_patch(spec: ModelSpec) -> bool:
     """Whether every photograph, at any size and shape, is one pass of the network."""
-    plain = all(each == {"scheme": "z-score", "nonzero_only": False} for each in spec.normalizers)
+    plain = all(each == Normalizer("z-score") for each in spec.normalizers)
     return (
         spec.scaling == "long side"
         and spec.takes_colour
         and plain
+        and max(spec.painted_labels) <= 255
         and round(1 / spec.spacing[0]) <= min(spec.patch_size)
     )
 
@@ -81,9 +86,17 @@ def _before(spec: ModelSpec, flips: list[tuple[int, ...]]) -> str:
         planned_shape = Concat<axis = 0>(leading, planned)
         small = Resize<mode = "cubic", cubic_coeff_a = -0.5, antialias = 1, exclude_outside = 1>(
             floats, , , planned_shape)
-        gain = Constant<value_floats = [1.0, 1.0, 1.0]>()
-        offset = Constant<value_floats = [0.0, 0.0, 0.0]>()
-        normal = InstanceNormalization(small, gain, offset)
+        mean_colour = ReduceMean(floats, axes23)
+        deviations = Sub(floats, mean_colour)
+        squares = Mul(deviations, deviations)
+        row_axis = {_ints(3)}
+        row_variances = ReduceMean(squares, row_axis)
+        variance = ReduceMean(row_variances, two)
+        spread = Sqrt(variance)
+        least = Constant<value_float = 1e-8>()
+        scale = Max(spread, least)
+        centred = Sub(small, mean_colour)
+        normal = Div(centred, scale)
 
         spare = Sub(patch, planned)
         before = Div(spare, two)
@@ -91,14 +104,19 @@ def _before(spec: ModelSpec, flips: list[tuple[int, ...]]) -> str:
         margins = Concat<axis = 0>(zeros, before, zeros, after)
         padded = Pad(normal, margins)
         {mirrored}
-        {PATCHES} = Concat<axis = 0>({", ".join(f"view{index}" for index in range(len(flips)))})
+        views = Concat<axis = 0>({PATCHES}, {", ".join(f"view{index}" for index in range(len(flips)))})
+        given = Shape<end = 1>({PATCHES})
+        any_given = Greater(given, zero)
+        passes = {_ints(len(flips))}
+        count = Where(any_given, given, passes)
+        {_NETWORK_INPUT} = Slice(views, zero, count)
     """
 
 
 def _after(spec: ModelSpec, flips: list[tuple[int, ...]]) -> str:
     passes = [f"pass{index}" for index in range(len(flips))]
     restored = "\n".join(_flip(name, axes, f"{name}_upright") for name, axes in zip(passes, flips, strict=True))
-    classes = spec.regions_class_order or range(1, spec.outputs)
+    classes = spec.painted_labels
     if spec.regions_class_order:
         scoring = "relative = Identity(inner)"
     else:
@@ -106,8 +124,12 @@ def _after(spec: ModelSpec, flips: list[tuple[int, ...]]) -> str:
         counts = {_ints(1, spec.outputs - 1)}
         background, objects = Split<axis = 1>(inner, counts)
         relative = Sub(objects, background)"""
+    small_scores = ", ".join(f"small_score{n}" for n in range(len(classes)))
+    # Each class takes its size from the one before, so the runtime enlarges one at a time.
     painting = "\n".join(
         f"""
+        shape{n} = {f"Shape(painted{n})" if n else "Concat<axis = 0>(one, one, extent)"}
+        score{n} = Resize<mode = "linear", antialias = 1, exclude_outside = 1>(small_score{n}, , , shape{n})
         label{n} = Constant<value = uint8 {{{label}}}>()
         wins{n} = Greater(score{n}, best{0 if spec.regions_class_order else n})
         painted{n + 1} = Where(wins{n}, label{n}, painted{n})
@@ -115,17 +137,17 @@ def _after(spec: ModelSpec, flips: list[tuple[int, ...]]) -> str:
         for n, label in enumerate(classes)
     )
     return f"""
-        {", ".join(passes)} = Split<num_outputs = {len(flips)}>({LOGITS})
+        numbers = {_ints(*range(len(flips)))}
+        rows_of_passes = Mod(numbers, count)
+        all_passes = Gather({LOGITS}, rows_of_passes)
+        {", ".join(passes)} = Split<num_outputs = {len(flips)}>(all_passes)
         {restored}
         mean = Mean({", ".join(f"{name}_upright" for name in passes)})
         end = Add(before, planned)
         inner = Slice(mean, before, end, axes23)
         {scoring}
         {SCORES} = Squeeze(relative, zero)
-        planes_shape = Shape<end = 2>(relative)
-        full_shape = Concat<axis = 0>(planes_shape, extent)
-        large = Resize<mode = "linear">(relative, , , full_shape)
-        {", ".join(f"score{n}" for n in range(len(classes)))} = Split<axis = 1, num_outputs = {len(classes)}>(large)
+        {small_scores} = Split<axis = 1, num_outputs = {len(classes)}>(relative)
         best0 = Constant<value_float = 0.0>()
         painted0 = Constant<value = uint8 {{0}}>()
         {painting}
@@ -137,7 +159,10 @@ def _after(spec: ModelSpec, flips: list[tuple[int, ...]]) -> str:
 
 
 def wrap_for_pictures(model: onnx.ModelProto, spec: ModelSpec) -> None:
-    """Gives `model`, which maps patches to logits, the input `pixels` and the outputs `mask`, `scores` and `box`."""
+    """Gives `model`, which maps patches to logits, the input `pixels` and the outputs `mask`, `scores` and `box`.
+
+    `patches` stays as an optional input. Where it is given, the network runs on it in place of the picture.
+    """
     flips = mirror_flips(spec.mirror_axes)
     signature = (
         f"picture (uint8[height, width, 3] {PIXELS}) => "
@@ -145,5 +170,17 @@ def wrap_for_pictures(model: onnx.ModelProto, spec: ModelSpec) -> None:
     )
     before, after = (onnx.parser.parse_graph(f"{signature} {{{part(spec, flips)}}}") for part in (_before, _after))
     network = onnx.compose.add_prefix_graph(model.graph, "network/", rename_inputs=False, rename_outputs=False)
-    nodes = [*before.node, *network.node, *after.node]
-    model.graph.CopyFrom(onnx.helper.make_graph(nodes, "picture", before.input, after.output, network.initializer))
+    for node in network.node:
+        node.input[:] = [_NETWORK_INPUT if name == PATCHES else name for name in node.input]
+    no_patches = onnx.numpy_helper.from_array(np.zeros((0, 3, *spec.patch_size), np.float32), PATCHES)
+    logits = onnx.helper.make_tensor_value_info(
+        LOGITS, onnx.TensorProto.FLOAT, ["passes", spec.outputs, *spec.patch_size]
+    )
+    graph = onnx.helper.make_graph(
+        nodes=[*before.node, *network.node, *after.node],
+        name="picture",
+        inputs=[*before.input, *network.input],
+        outputs=[*after.output, logits],
+        initializer=[*network.initializer, no_patches],
+    )
+    model.graph.CopyFrom(graph)

@@ -29,7 +29,8 @@ def homes() -> dict[str, str]:
         "EMFSignedByteNormalization": "nnunet_emf.host.preprocessor",
         "EMFImageIO": "nnunet_emf.host.reader",
         "EMFPreprocessor": "nnunet_emf.host.preprocessor",
-        "emf_resample_slices": "nnunet_emf.host.preprocessor",
+        "emf_resample_slices": "nnunet_emf.host.way_back",
+        "EMFLabelManager": "nnunet_emf.host.way_back",
     }
 
 

@@ -1,58 +1,73 @@
-"""The plugin's reading layer as an nnU-Net reader. Converted data sets name it in their dataset.json."""
+"""The table of formats as an nnU-Net reader. Converted data sets name it in their dataset.json."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
+import nibabel
 import numpy as np
+from nibabel.nifti1 import Nifti1Extension, Nifti1Image
 from nnunetv2.imageio.base_reader_writer import BaseReaderWriter
-from PIL import Image
 
-from nnunet_emf.images.geometry import AxisOrder, Geometry
-from nnunet_emf.images.photos import PHOTO_ENDINGS, open_picture, read_photo, save_picture
-from nnunet_emf.images.volumes import VOLUME_ENDINGS, Volume, read_channels, read_volume, write_volume
-from nnunet_emf.system.files import atomic_write, split_ending
+from nnunet_emf.host.plans import Json
+from nnunet_emf.images.formats import FORMATS, read_image, read_mask, write_image
+from nnunet_emf.images.geometry import PICTURE, AxisOrder, Geometry
+from nnunet_emf.images.volumes import Volume
+from nnunet_emf.pipeline.postprocessing import with_values, without_values
+from nnunet_emf.system.files import atomic_write
 
-Properties = dict[str, Any]
-
-
-def _is_photo(name: str) -> bool:
-    return split_ending(Path(name))[1] in PHOTO_ENDINGS
+LABEL_VALUES = "emf_label_values"
+_VALUES_ENDING = ".nii.gz"  # that of converted volumes, the only sets with label values of their own
 
 
-def _from_pictures(pictures: Sequence[Image.Image]) -> tuple[np.ndarray, Properties]:
-    channels = np.dstack([np.asarray(picture) for picture in pictures]).transpose(2, 0, 1)
-    return channels[:, None].astype(np.float32, order="C"), {"spacing": (999, 1, 1)}
-
-
-def _from_volume(volume: Volume) -> tuple[np.ndarray, Properties]:
+def _for_host(volume: Volume) -> tuple[np.ndarray, Json]:
     turn = AxisOrder.of(volume.geometry)
     # nnU-Net pickles the properties, so they hold plain values only.
     properties = {"spacing": list(turn.permute(volume.geometry.voxel_spacing)), "geometry": asdict(volume.geometry)}
     return turn.apply(volume.voxels).astype(np.float32, order="C"), properties
 
 
+def _attach_values(path: Path, values: list[int]) -> None:
+    stored = Nifti1Image.from_filename(path)
+    nifti = Nifti1Image(np.asarray(stored.dataobj), None, stored.header)
+    nifti.header.extensions.append(Nifti1Extension("comment", json.dumps({LABEL_VALUES: values}).encode()))
+    nifti.to_filename(path)
+
+
+def _attached_values(path: Path) -> list[int] | None:
+    if path.name.endswith(_VALUES_ENDING):
+        for extension in nibabel.load(path).header.extensions:  # type: ignore[attr-defined]
+            if LABEL_VALUES.encode() in extension.content:
+                return json.loads(extension.content)[LABEL_VALUES]
+    return None
+
+
 class EMFImageIO(BaseReaderWriter):
-    """Reads photographs as upright RGB and volumes in one axis order; writes masks in the source's own geometry."""
+    """Reads pictures upright and volumes in one axis order; writes masks in the source's own geometry.
 
-    supported_file_endings = (*VOLUME_ENDINGS, *PHOTO_ENDINGS)
+    A prediction holds the user's own label values and, in its header, their table. So nnU-Net's evaluation and
+    post-processing, which read through this class, still see consecutive labels.
+    """
 
-    def read_images(self, image_fnames: Sequence[str]) -> tuple[np.ndarray, Properties]:
-        if _is_photo(image_fnames[0]):
-            return _from_pictures([read_photo(Path(name)) for name in image_fnames])
-        return _from_volume(read_channels([Path(name) for name in image_fnames]))
+    supported_file_endings = tuple(ending for each in FORMATS for ending in each.endings)
+    channels: int | None = None
+    """The model's, to which a picture's colours are fitted."""
 
-    def read_seg(self, seg_fname: str) -> tuple[np.ndarray, Properties]:
-        if _is_photo(seg_fname):
-            return _from_pictures([open_picture(Path(seg_fname))[0]])
-        return _from_volume(read_volume(Path(seg_fname)))
+    def read_images(self, image_fnames: Sequence[str]) -> tuple[np.ndarray, Json]:
+        return _for_host(read_image([Path(name) for name in image_fnames], self.channels))
 
-    def write_seg(self, seg: np.ndarray, output_fname: str, properties: Properties) -> None:
+    def read_seg(self, seg_fname: str) -> tuple[np.ndarray, Json]:
+        labels, properties = _for_host(read_mask(Path(seg_fname)))
+        if values := _attached_values(Path(seg_fname)):
+            return without_values(labels, values).astype(np.float32), properties | {LABEL_VALUES: values}
+        return labels, properties
+
+    def write_seg(self, seg: np.ndarray, output_fname: str, properties: Json) -> None:
+        geometry = Geometry(**properties["geometry"]).spatial() if "geometry" in properties else PICTURE
+        values = properties.get(LABEL_VALUES) if output_fname.endswith(_VALUES_ENDING) else None
         labels = np.asarray(seg).astype(np.uint8 if seg.max() <= 255 else np.uint16)
         with atomic_write(Path(output_fname)) as partial:
-            if _is_photo(output_fname):
-                save_picture(partial, labels[0])
-            else:
-                geometry = Geometry(**properties["geometry"]).spatial()
-                write_volume(partial, Volume(AxisOrder.of(geometry).undo(labels)[None], geometry))
+            write_image(partial, Volume(AxisOrder.of(geometry).undo(with_values(labels, values))[None], geometry))
+            if values:
+                _attach_values(partial, values)

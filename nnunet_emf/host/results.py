@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 from io import StringIO
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.host.fold_state import FINAL, POSTPROCESSING_FILES, locate_folds
+from nnunet_emf.host.plans import Json, check_runs_without_host, spec_from_plans
 from nnunet_emf.networks.building import build_from_plans, planned_family
-from nnunet_emf.pipeline.layout import Layout
-from nnunet_emf.pipeline.spec import ModelSpec, count_outputs, flatten
+from nnunet_emf.pipeline.spec import ModelSpec, flatten
 from nnunet_emf.system.files import read_json
 
 
@@ -24,7 +24,7 @@ def _postprocessing(model: Path) -> list[list[int]]:
     return [flatten(step["labels_or_regions"]) for step in steps]
 
 
-def load_checkpoint(fold: Path) -> dict[str, Any]:
+def load_checkpoint(fold: Path) -> Json:
     """Checkpoints are pickles, which can run code: load only folders that you trust."""
     try:
         return torch.load(fold / FINAL, map_location="cpu", weights_only=False)
@@ -32,13 +32,13 @@ def load_checkpoint(fold: Path) -> dict[str, Any]:
         raise UserError(f"{fold / FINAL}: is damaged ({error})") from error
 
 
-def load_network(fold: Path, checkpoint: dict[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
+def load_network(fold: Path, checkpoint: Json) -> tuple[nn.Module, Json]:
     """A fold's network and configuration. The plugin's own load without nnU-Net, which takes seconds to import."""
-    configuration = read_json(fold.parent / "plans.json")["configurations"][checkpoint["init_args"]["configuration"]]
+    plans = read_json(fold.parent / "plans.json")
+    configuration = plans["configurations"][checkpoint["init_args"]["configuration"]]
     if planned_family(configuration):
-        Layout.of(configuration)  # refuses a newer format
-        outputs = count_outputs(read_json(fold.parent / "dataset.json"))
-        network = build_from_plans(configuration, len(configuration["normalization_schemes"]), outputs)
+        spec = spec_from_plans(plans, configuration, read_json(fold.parent / "dataset.json"))
+        network = build_from_plans(configuration, spec.channels, spec.outputs)
         network.load_state_dict(checkpoint["network_weights"])
         return network.eval(), configuration
 
@@ -56,19 +56,8 @@ def load_results(folder: Path, folds: Sequence[str] | None = None) -> tuple[Mode
     for fold in fold_folders:
         network, configuration = load_network(fold, checkpoint := load_checkpoint(fold))
         networks.append(network)
-    spec = ModelSpec.from_plans(
-        read_json(model / "plans.json"),
-        configuration,
-        read_json(model / "dataset.json"),
-        mirror_axes=list(checkpoint.get("inference_allowed_mirroring_axes") or ()),
-        keep_largest=_postprocessing(model),
-    )
-    return spec, networks
-
-
-def choose_device(name: str | None) -> torch.device:
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if name == "cuda" and not torch.cuda.is_available():
-        raise UserError("PyTorch finds no CUDA GPU on this machine. Use --device cpu.")
-    return torch.device(name)
+    plans = read_json(model / "plans.json")
+    check_runs_without_host(plans, configuration)
+    spec = spec_from_plans(plans, configuration, read_json(model / "dataset.json"))
+    mirror_axes = list(checkpoint.get("inference_allowed_mirroring_axes") or ())
+    return replace(spec, mirror_axes=mirror_axes, keep_largest=_postprocessing(model)), networks

@@ -1,7 +1,9 @@
 """Where a volume's voxels lie, and the one axis order in which the networks see them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
+from typing import TypeVar
 
 import numpy as np
 
@@ -81,6 +83,20 @@ class Geometry:
 PICTURE = Geometry((1.0, 1.0), (0.0, 0.0), (1.0, 0.0, 0.0, 1.0), source_unit="pixel")
 
 
+Value = TypeVar("Value")
+
+
+def thick_axis(spacing: Sequence[float]) -> int | None:
+    """The one of three axes that is much coarser than the others."""
+    coarsest = int(np.argmax(spacing))
+    return coarsest if spacing[coarsest] > THICK_SLICE_RATIO * sorted(spacing)[1] else None
+
+
+def plane_first(axis: int) -> tuple[int, ...]:
+    """The transposition that slices a volume across `axis`."""
+    return (axis, *(other for other in range(3) if other != axis))
+
+
 @dataclass(frozen=True)
 class AxisOrder:
     """A lossless turn of the last three axes of an array: a transposition, then flips."""
@@ -89,19 +105,25 @@ class AxisOrder:
     flips: tuple[bool, ...] = (False, False, False)
 
     @classmethod
-    def of(cls, geometry: Geometry) -> "AxisOrder":
-        """Turns a scan to the nearest RAS order, but keeps thick slices whole: their axis comes first."""
+    def nearest_ras(cls, geometry: Geometry) -> "AxisOrder":
+        """Turns a scan so that z runs up, y forwards and x to the patient's right, as nearly as its axes allow."""
         if len(geometry.spacing) == 2:
             return cls()
         cosines = (LPS_TO_RAS @ geometry.axes)[::-1, ::-1]  # rows S, A, R; columns z, y, x
         # A slight skew settles scans at exactly 45 degrees by their direction, never by how they are stored.
         closeness = np.abs(np.array([[1, 1e-4, 2e-4], [0, 1, 4e-4], [0, 0, 1]]) @ cosines)
         nearest = max(permutations(range(3)), key=lambda axes: closeness[range(3), axes].sum())
-        flipped = {axis: bool(cosines[row, axis] < 0) for row, axis in enumerate(nearest)}
-        spacing = geometry.voxel_spacing
-        thick = THICK_SLICE_RATIO * sorted(spacing)[1]
-        order = tuple(sorted(nearest, key=lambda axis: spacing[axis] <= thick))
-        return cls(order, tuple(flipped[axis] for axis in order))
+        return cls(nearest, tuple(bool(cosines[row, axis] < 0) for row, axis in enumerate(nearest)))
+
+    @classmethod
+    def of(cls, geometry: Geometry) -> "AxisOrder":
+        """The nearest RAS order, but with thick slices kept whole: their axis comes first."""
+        nearest = cls.nearest_ras(geometry)
+        return nearest.then(plane_first(thick_axis(nearest.permute(geometry.voxel_spacing)) or 0))
+
+    def then(self, order: Sequence[int]) -> "AxisOrder":
+        """This turn, followed by a transposition."""
+        return AxisOrder(tuple(self.order[axis] for axis in order), tuple(self.flips[axis] for axis in order))
 
     def _flip(self, array: np.ndarray) -> np.ndarray:
         return np.flip(array, tuple(axis - 3 for axis, flip in enumerate(self.flips) if flip))
@@ -112,5 +134,5 @@ class AxisOrder:
     def undo(self, turned: np.ndarray) -> np.ndarray:
         return np.moveaxis(self._flip(turned), (-3, -2, -1), [axis - 3 for axis in self.order])
 
-    def permute(self, values: tuple[float, ...]) -> tuple[float, ...]:
+    def permute(self, values: Sequence[Value]) -> tuple[Value, ...]:
         return tuple(values[axis] for axis in self.order)

@@ -23,7 +23,7 @@ class NetworkConfig(Protocol):
     @property
     def total_stride(self) -> int: ...
 
-    def fitted(self, first_stride: int, levels: int, scale_width: Callable[[int], int]) -> Self:
+    def fitted(self, first_stride: int, levels: int, scale_width: Callable[[int], int], backbone: str | None) -> Self:
         """The same design with the planner's choices."""
 
 

@@ -1,7 +1,7 @@
 """Networks from a preset's name, or from their entry in nnU-Net's plans."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from nnunet_emf.networks.base import NetworkConfig, SegmentationNetwork
@@ -33,8 +33,14 @@ def create_network(
     presets = all_presets()
     if name not in presets:
         raise ValueError(f"There is no network {name!r}. Choose from {', '.join(presets)}.")
-    build: Callable[..., SegmentationNetwork] = family_of(presets[name]).network_class
-    return build(input_channels, num_classes, patch_size, deep_supervision, **asdict(presets[name]) | changes)
+    return build_network(replace(presets[name], **changes), input_channels, num_classes, patch_size, deep_supervision)
+
+
+def build_network(
+    config: NetworkConfig, channels: int, classes: int, patch_size: Sequence[int], deep_supervision: bool
+) -> SegmentationNetwork:
+    build: Callable[..., SegmentationNetwork] = family_of(config).network_class
+    return build(channels, classes, patch_size, deep_supervision, **asdict(config))
 
 
 def architecture_entry(config: NetworkConfig, patch_size: Sequence[int]) -> dict[str, Any]:

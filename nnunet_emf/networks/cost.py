@@ -36,8 +36,7 @@ def measure_cost(network: nn.Module, input_shape: Sequence[int]) -> Cost:
         network.train()(torch.empty(2, *input_shape, device="meta"))
     with torch.no_grad():
         patch = torch.empty(1, *input_shape, device="meta")
-        network.eval()(patch)  # folds the weights, which is not a cost of each pass
         with FlopCounterMode(display=False) as counter:
-            network(patch)
+            network.eval()(patch)
     parameters = sum(parameter.numel() for parameter in network.parameters())
     return Cost(parameters, counter.get_total_flops() // 2, sum(tensor.nbytes for tensor in kept.values()))

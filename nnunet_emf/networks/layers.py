@@ -1,47 +1,10 @@
 """Layers that both networks use. Tensors are (batch, channels, height, width), stored channels-last."""
 
-from collections.abc import Callable
-from typing import Any, Self
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 Weights = tuple[Tensor, ...]
-
-
-class Folding(nn.Module):
-    """A module that computes with weights derived from its parameters.
-
-    In evaluation without gradients they are derived once, and again after `load_state_dict`, `train` or `to`.
-    nnU-Net reloads the weights for each fold of each case, so deriving them has to be cheap.
-    """
-
-    _kept: Weights | None = None
-
-    def fold(self) -> Weights:
-        raise NotImplementedError
-
-    def folded(self) -> Weights:
-        if self.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
-            return self.fold()
-        if self._kept is None:
-            dtype = next(self.parameters()).dtype  # they outlive an autocast block
-            self._kept = tuple(weight.to(dtype) for weight in self.fold())
-        return self._kept
-
-    def train(self, mode: bool = True) -> Self:
-        if mode or self.training:
-            self._kept = None
-        return super().train(mode)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        self._kept = None
-        return super()._apply(fn, recurse)
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._kept = None
-        super()._load_from_state_dict(*args, **kwargs)
 
 
 class Conv(nn.Conv2d):
@@ -59,27 +22,15 @@ class Conv(nn.Conv2d):
         return F.conv2d(input, weight, bias, self.stride, self.padding, groups=self.groups)
 
 
-def _scale_and_shift(norm: nn.Module) -> tuple[Tensor, Tensor]:
-    """What a batch norm does in evaluation."""
-    stats: Any = norm
-    scale = stats.weight * torch.rsqrt(stats.running_var + stats.eps)
-    return scale, stats.bias - stats.running_mean * scale
-
-
-class ConvNorm(Folding):
-    """Convolution, batch norm and an optional ReLU. In evaluation the norm is folded into the convolution."""
+class ConvNorm(nn.Module):
+    """Convolution, batch norm and an optional ReLU."""
 
     def __init__(self, conv: Conv, relu: bool = True):
         super().__init__()
         self.conv, self.norm, self.relu = conv, nn.BatchNorm2d(conv.out_channels), relu
 
-    def fold(self) -> Weights:
-        scale, shift = _scale_and_shift(self.norm)
-        bias = shift if self.conv.bias is None else shift + scale * self.conv.bias
-        return self.conv.weight * scale[:, None, None, None], bias
-
     def forward(self, x: Tensor) -> Tensor:
-        y = self.norm(self.conv(x)) if self.training else self.conv._conv_forward(x, *self.folded())
+        y = self.norm(self.conv(x))
         return F.relu(y, inplace=True) if self.relu else y
 
 

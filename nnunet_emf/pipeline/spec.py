@@ -1,4 +1,4 @@
-"""All that prediction needs besides the weights. An export carries it as JSON."""
+"""All that the pipeline needs to know of a model. An export carries it as JSON."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -6,96 +6,48 @@ from functools import cached_property
 from typing import Any
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.images.photos import PHOTO_ENDINGS
-from nnunet_emf.pipeline.layout import Layout, Scaling
+from nnunet_emf.pipeline.layout import Scaling, with_tuples
+from nnunet_emf.pipeline.normalising import Normalizer
+from nnunet_emf.pipeline.resampling import Spline
+from nnunet_emf.pipeline.space import Space
 
-FORMAT = 1
-METADATA_KEY = "nnunet_emf"
-
-_READERS = ("EMFImageIO", "SimpleITKIO", "NibabelIO", "NaturalImage2DIO")
-_FIXED = {"NoNormalization": (0, 1), "RGBTo01Normalization": (0, 255), "EMFSignedByteNormalization": (127.5, 127.5)}
-_SCHEMES = {
-    "ZScoreNormalization": "z-score",
-    "CTNormalization": "fixed",
-    **dict.fromkeys(_FIXED, "fixed"),
-    "RescaleTo01Normalization": "min-max",
-}
+FORMAT = 2
+Labels = dict[str, int | list[int]]
 
 
-def flatten(labels: Any) -> list[int]:
-    return [label for each in labels for label in flatten(each)] if isinstance(labels, list) else [int(labels)]
-
-
-def _regions_class_order(dataset: dict[str, Any]) -> list[int] | None:
-    has_regions = any(len(flatten(label)) > 1 for label in dataset["labels"].values())
-    return dataset["regions_class_order"] if has_regions else None
-
-
-def count_outputs(dataset: dict[str, Any]) -> int:
-    """The number of regions, or of classes with the background, in a dataset.json."""
-    labels = flatten([value for name, value in dataset["labels"].items() if name != "ignore"])
-    return len(_regions_class_order(dataset) or set(labels))
-
-
-def _normalizer(name: str, use_mask: bool, statistics: dict[str, float]) -> dict[str, Any]:
-    if name not in _SCHEMES:
-        raise UserError(f"This model's normalisation, {name}, runs only under nnUNetv2_predict.")
-    normalizer: dict[str, Any] = {"scheme": _SCHEMES[name], "nonzero_only": use_mask and _SCHEMES[name] == "z-score"}
-    if name == "CTNormalization":
-        clip = [statistics["percentile_00_5"], statistics["percentile_99_5"]]
-        normalizer |= {"clip": clip, "shift": statistics["mean"], "scale": statistics["std"]}
-    elif normalizer["scheme"] == "fixed":
-        normalizer |= dict(zip(("shift", "scale"), _FIXED[name], strict=True))
-    return normalizer
+def flatten(labels: object) -> list[int]:
+    if isinstance(labels, list | tuple):
+        return [label for each in labels for label in flatten(each)]
+    return [int(str(labels))]
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    labels: dict[str, Any]
+    labels: Labels
+    """As in dataset.json: each class's or region's name, with nnU-Net's consecutive labels."""
     regions_class_order: list[int] | None
-    normalizers: list[dict[str, Any]]
+    normalizers: list[Normalizer]
     """One for each channel."""
     patch_size: list[int]
     spacing: list[float]
-    transpose: list[int]
+    """Within a slice."""
+    space: Space
     slice_offsets: list[int]
-    mirror_axes: list[int]
     scaling: Scaling
     takes_pictures: bool
-    reorients: bool
-    """Whether the model saw volumes in the plugin's axis order, rather than as they were stored."""
     usual_direction: list[int]
+    mirror_axes: list[int] = field(default_factory=list)
     keep_largest: list[list[int]] = field(default_factory=list)
     """Post-processing: of each of these sets of labels, only the largest connected part stays."""
+    channel_names: list[str] = field(default_factory=list)
+    label_values: list[int] | None = None
+    """The user's own value for each consecutive label, where the two differ."""
+    air: float | None = None
+    """Borders that are at or below this intensity are cropped."""
+    image_spline: Spline | None = None
+    logit_spline: Spline | None = None
+    """A stock model's resampling. The plugin's own models have none, and resample with antialiasing."""
     format: int = FORMAT
-
-    @classmethod
-    def from_plans(
-        cls, plans: dict[str, Any], configuration: dict[str, Any], dataset: dict[str, Any], **known: Any
-    ) -> "ModelSpec":
-        if len(configuration["patch_size"]) != 2:
-            raise UserError(
-                "This is a 3D model. Use nnUNetv2_predict, or make a fast 2D one with `nnunet-emf distill`."
-            )
-        parts = (plans["image_reader_writer"], configuration["preprocessor_name"])
-        if parts[0] not in _READERS or parts[1] not in ("EMFPreprocessor", "DefaultPreprocessor"):
-            raise UserError(f"A model that uses {' with '.join(parts)} runs only under nnUNetv2_predict.")
-        layout, statistics = Layout.of(configuration), plans["foreground_intensity_properties_per_channel"]
-        schemes = zip(configuration["normalization_schemes"], configuration["use_mask_for_norm"], strict=True)
-        return cls(
-            labels=dataset["labels"],
-            regions_class_order=_regions_class_order(dataset),
-            normalizers=[_normalizer(name, mask, statistics[str(c)]) for c, (name, mask) in enumerate(schemes)],
-            patch_size=configuration["patch_size"],
-            spacing=configuration["spacing"],
-            transpose=plans["transpose_forward"],
-            slice_offsets=list(layout.slice_offsets),
-            scaling=layout.scaling,
-            takes_pictures=dataset["file_ending"].lower() in PHOTO_ENDINGS,
-            reorients=parts[0] == "EMFImageIO",
-            usual_direction=list(layout.usual_direction),
-            **known,
-        )
 
     @property
     def channels(self) -> int:
@@ -106,8 +58,14 @@ class ModelSpec:
         return self.takes_pictures and self.channels == 3
 
     @cached_property
+    def painted_labels(self) -> list[int]:
+        """The label of each of the network's outputs but the background's."""
+        values = flatten([value for name, value in self.labels.items() if name != "ignore"])
+        return self.regions_class_order or list(range(1, len(set(values))))
+
+    @property
     def outputs(self) -> int:
-        return count_outputs({"labels": self.labels, "regions_class_order": self.regions_class_order})
+        return len(self.painted_labels) + (not self.regions_class_order)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -117,4 +75,26 @@ class ModelSpec:
         fields = json.loads(text)
         if fields["format"] > FORMAT:
             raise UserError(f"This export has format {fields['format']}, from a newer nnunet-emf. Please upgrade.")
+        if fields["format"] == 1:
+            fields["space"] = _space_of_format_1(fields)
+        fields["space"] = Space(**with_tuples(fields["space"]))
+        fields["normalizers"] = [Normalizer(**with_tuples(each)) for each in fields["normalizers"]]
+        for name in ("image_spline", "logit_spline"):
+            if fields.get(name):
+                fields[name] = Spline(**fields[name])
         return cls(**fields)
+
+
+def _space_of_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Takes the two fields that described it out of `fields`. The patch stands in for the training scans' size."""
+    axes = "acquired" if fields.pop("reorients") else "stored"
+    # Format 1 gave near-isotropic volumes two neighbours on each side and no mirroring.
+    if axes == "acquired" and len(fields["slice_offsets"]) == 5 and not fields["mirror_axes"]:
+        axes = "anatomical"
+    return {
+        "axes": axes,
+        "transpose": fields.pop("transpose"),
+        "keeps_stacks": True,  # an export without mirroring may have learnt on thick slices after all
+        "scan_spacing": fields["spacing"],
+        "scan_size": [side * step for side, step in zip(fields["patch_size"], fields["spacing"], strict=True)],
+    }

@@ -10,7 +10,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from nnunet_emf.images.slices import with_context
+from nnunet_emf.pipeline.context import network_input
 
 
 class Backend(Protocol):
@@ -33,12 +33,18 @@ def mirror_flips(mirror_axes: Sequence[int]) -> list[tuple[int, ...]]:
     return [flip for count in range(len(axes) + 1) for flip in combinations(axes, count)]
 
 
+def centred(side: int, patch: int) -> slice:
+    """Where a slice that is smaller than the patch lies in it."""
+    start = max(patch - side, 0) // 2
+    return slice(start, start + side)
+
+
 class Tiler:
     """Several threads may call `logits` at once; their tiles share batches."""
 
-    def __init__(self, backend: Backend, patch: Sequence[int], offsets: Sequence[int], mirror_axes: Sequence[int]):
+    def __init__(self, backend: Backend, patch: Sequence[int], mirror_axes: Sequence[int]):
         self.network: Callable[[np.ndarray], np.ndarray] = backend
-        self._workers, self._patch, self._offsets = backend.workers, tuple(patch), offsets
+        self._workers, self._patch = backend.workers, tuple(patch)
         self._flips = mirror_flips(mirror_axes)
         self._batch = max(1, backend.batch_pixels // math.prod(patch))
         self._pool = ThreadPoolExecutor(backend.workers)
@@ -80,32 +86,42 @@ class Tiler:
         while pending:
             yield pending.popleft().result()
 
-    def logits(self, volume: np.ndarray) -> Iterator[np.ndarray]:
+    def logits(self, volume: np.ndarray, offsets: Sequence[float]) -> Iterator[np.ndarray]:
         """From a normalised (channels, z, y, x) volume, each slice's (classes, y, x) logits."""
-        shape = volume.shape[2:]
-        padded = [max(side, patch) for side, patch in zip(shape, self._patch, strict=True)]
-        inside = [
-            slice((full - side) // 2, (full - side) // 2 + side) for full, side in zip(padded, shape, strict=True)
-        ]
-        spans = [[slice(s, s + p) for s in tile_starts(full, p)] for full, p in zip(padded, self._patch, strict=True)]
-        windows = list(product(*spans))
-        coverage = np.zeros(padded, np.float32)
-        for window in windows:
-            coverage[window] += self._weight * len(self._flips)
+        padded = tuple(map(max, volume.shape[2:], self._patch))
+        inside = tuple(map(centred, volume.shape[2:], self._patch))
+        windows = list(product(*map(_spans, padded, self._patch)))
 
         def tiles() -> Iterator[np.ndarray]:
             for z in range(volume.shape[1]):
-                canvas = np.zeros((len(volume) * len(self._offsets), *padded), np.float32)
-                canvas[:, *inside] = with_context(volume, np.array([z]), self._offsets)[0]
+                canvas = np.zeros((len(volume) * len(offsets), *padded), np.float32)
+                canvas[:, *inside] = network_input(volume, z, offsets)
                 yield from (np.flip(canvas[:, *window], flip) for window in windows for flip in self._flips)
 
         outputs = self._predict(tiles())
+        if len(windows) == 1:
+            for _ in range(volume.shape[1]):
+                yield self._unmirrored(outputs)[:, *inside]
+            return
+        coverage = np.zeros(padded, np.float32)
+        for window in windows:
+            coverage[window] += self._weight
         for _ in range(volume.shape[1]):
             total = None
             for window in windows:
-                tile = sum(np.flip(next(outputs), flip) for flip in self._flips) * self._weight
+                tile = self._unmirrored(outputs) * self._weight
                 if total is None:
                     total = np.zeros((len(tile), *padded), np.float32)
                 total[:, *window] += tile
             assert total is not None
-            yield total[:, *inside] / coverage[*inside]
+            total /= coverage
+            yield total[:, *inside]
+
+    def _unmirrored(self, outputs: Iterator[np.ndarray]) -> np.ndarray:
+        """The mean of the next tile's passes."""
+        first, *others = (np.flip(next(outputs), flip) for flip in self._flips)
+        return sum(others, first) / len(self._flips) if others else first
+
+
+def _spans(size: int, patch: int) -> list[slice]:
+    return [slice(start, start + patch) for start in tile_starts(size, patch)]

@@ -1,13 +1,22 @@
 """Running the folds' networks with PyTorch."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nnunet_emf.errors import UserError
+from nnunet_emf.networks.precision import autocast, prediction_precision
 from nnunet_emf.system.machine import keep_freed_memory, usable_cores
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UserError("PyTorch finds no CUDA GPU on this machine. Use --device cpu.")
+    return torch.device(name)
 
 
 class Ensemble(nn.Module):
@@ -31,5 +40,5 @@ class TorchBackend:
 
     def __call__(self, patches: np.ndarray) -> np.ndarray:
         torch.set_num_threads(self.threads)
-        with torch.inference_mode(), torch.autocast("cuda") if self.device.type == "cuda" else nullcontext():
+        with torch.inference_mode(), autocast(self.device, prediction_precision(self.device)):
             return self.ensemble(torch.from_numpy(patches).to(self.device)).float().contiguous().cpu().numpy()

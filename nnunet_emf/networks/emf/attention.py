@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nnunet_emf.networks.layers import Folding, Weights
+from nnunet_emf.networks.layers import Weights
 
 
 def to_tokens(x: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ def token_weights_for(weights: Tensor, x: Tensor) -> Tensor:
     return weights.flatten(1) / (x.shape[-2] * x.shape[-1])
 
 
-class SerialVectorAttention(Folding):
+class SerialVectorAttention(nn.Module):
     """S-MHA over VAA heads, for a map of `grid` tokens. On another grid, W_k is interpolated.
 
     Heads come in pairs. The first attends; the second passes on the sum of its Q and K; the pair's sum is added to the
@@ -59,7 +59,7 @@ class SerialVectorAttention(Folding):
         return rows[:, :-1].contiguous(), rows[:, -1].contiguous()
 
     def forward(self, x: Tensor) -> Tensor:
-        projected = F.linear(to_tokens(x), *self.folded())
+        projected = F.linear(to_tokens(x), *self.fold())
         parts = projected.split([self.head_width] * self.groups * (1 + self.paired) + [1] * self.groups, -1)
         w_k = token_weights_for(self.token_weights, x)
         results: list[Tensor] = []

@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nnunet_emf.networks.base import Decoder
-from nnunet_emf.networks.layers import Classifier, Conv, ConvNorm, Folding, Weights, dense, enlarge, separable
+from nnunet_emf.networks.layers import Classifier, Conv, ConvNorm, Weights, dense, enlarge, separable
 
 _DENSE_UP_TO = 32
 
 
-class SegFormerHead(Decoder, Folding):
+class SegFormerHead(Decoder):
     """SegFormer's all-MLP head (Xie et al., 2021): project, enlarge, concatenate, fuse, classify. It has one output.
 
     All that precedes the norm is linear, so projection and fusion fold into one 1x1 at each stage's own resolution.
@@ -34,7 +34,7 @@ class SegFormerHead(Decoder, Folding):
         return bias, *((share @ projection.weight)[..., None, None] for share, projection in shares)
 
     def forward(self, features: list[Tensor]) -> list[Tensor]:
-        bias, *weights = self.folded()
+        bias, *weights = self.fold()
         fused = F.conv2d(features[0], weights[0], bias)
         for level in range(1, len(features)):
             fused = fused + enlarge(F.conv2d(features[level], weights[level]), 2**level)

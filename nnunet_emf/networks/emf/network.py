@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
+from nnunet_emf.networks.backbone import WIDTHS, backbone_levels
 from nnunet_emf.networks.base import SegmentationNetwork, grid_at
 from nnunet_emf.networks.emf.ablations import (
     ParallelVectorAttention,
@@ -39,12 +40,26 @@ class EMFConfig:
     head_width: int = 768
     merge: Literal["dsp", "shuffle", "overlapping"] = "dsp"
     attention: Literal["serial-vector", "vector", "serial-additive", "reduced"] = "serial-vector"
+    backbone: str | None = None
+    """The timm network whose early levels are the convolutional ones."""
 
     @property
     def total_stride(self) -> int:
         return self.first_stride * 2 ** (len(self.stem_widths) + len(self.widths) - 1)
 
-    def fitted(self, first_stride: int, levels: int, scale_width: Callable[[int], int]) -> Self:
+    def fitted(self, first_stride: int, levels: int, scale_width: Callable[[int], int], backbone: str | None) -> Self:
+        if backbone:
+            # One stage of the network's own, with two blocks, follows the pretrained levels.
+            width = scale_width(self.widths[min(levels - 3, 1)])
+            return replace(
+                self,
+                first_stride=first_stride,
+                backbone=backbone,
+                stem_widths=WIDTHS[: levels - 1],
+                widths=(width,),
+                depths=(2,),
+                heads=(4,),
+            )
         stages = levels - len(self.stem_widths)
         return replace(
             self,
@@ -130,7 +145,10 @@ class EMFformer(SegmentationNetwork):
     ):
         c = EMFConfig(**config)
         levels, inputs = nn.ModuleList(), input_channels
-        for width in c.stem_widths:
+        if c.backbone:
+            levels += backbone_levels(c.backbone, inputs, c.first_stride, len(c.stem_widths))
+            inputs = c.stem_widths[-1]
+        for width in c.stem_widths[len(levels) :]:
             entry = ConvNorm(entry_conv(inputs, width, 2 if levels else c.first_stride))
             levels.append(nn.Sequential(entry, dense(width, width)) if levels else entry)
             inputs = width

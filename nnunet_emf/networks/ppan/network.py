@@ -11,6 +11,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from nnunet_emf.networks.backbone import WIDTHS, backbone_levels
 from nnunet_emf.networks.base import Decoder, SegmentationNetwork
 from nnunet_emf.networks.layers import Classifier, Conv, dense, separable
 
@@ -37,14 +38,20 @@ class PPANConfig:
     """A dense first convolution. A separable one gives a grey image a single spatial filter."""
     hint_channels: int = 0
     """Unsupervised channels that go up the pyramid beside each prediction."""
+    backbone: str | None = None
+    """The timm network whose early levels take the place of all but the last."""
 
     @property
     def total_stride(self) -> int:
         return self.first_stride * 2 ** (len(self.widths) - 1)
 
-    def fitted(self, first_stride: int, levels: int, scale_width: Callable[[int], int]) -> Self:
+    def fitted(self, first_stride: int, levels: int, scale_width: Callable[[int], int], backbone: str | None) -> Self:
         widths = tuple(map(scale_width, self.widths[:levels]))
-        return replace(self, first_stride=first_stride, widths=widths, bottom_width=widths[-1] * 3 // 2)
+        if backbone:
+            widths = (*WIDTHS[: levels - 1], widths[-1])
+        return replace(
+            self, first_stride=first_stride, widths=widths, bottom_width=widths[-1] * 3 // 2, backbone=backbone
+        )
 
 
 def input_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -141,7 +148,10 @@ class PPAN(SegmentationNetwork):
         c = PPANConfig(**config)
         entry = dense if c.dense_input else input_block
         levels = nn.ModuleList([entry(input_channels, c.widths[0], max(3, 2 * c.first_stride - 1), c.first_stride)])
-        for level, (inputs, width) in enumerate(pairwise(c.widths), 1):
+        if c.backbone:
+            levels = nn.ModuleList(backbone_levels(c.backbone, input_channels, c.first_stride, len(c.widths) - 1))
+        for level in range(len(levels), len(c.widths)):
+            inputs, width = c.widths[level - 1], c.widths[level]
             if level < len(c.widths) - 1:
                 block: nn.Module = identity_xception(*[width] * (1 + c.identity_layers))
             elif c.bottom_kernels:

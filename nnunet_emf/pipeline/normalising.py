@@ -1,0 +1,69 @@
+"""nnU-Net's schemes for intensities, as data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+_FIXED = {"NoNormalization": (0, 1), "RGBTo01Normalization": (0, 255), "EMFSignedByteNormalization": (127.5, 127.5)}
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    """For one channel: clip, subtract a shift, divide by a scale."""
+
+    scheme: Literal["z-score", "min-max", "fixed"]
+    nonzero_only: bool = False
+    clip: tuple[float, float] | None = None
+    shift: float = 0
+    scale: float = 1
+
+    @classmethod
+    def named(cls, name: str, use_mask: bool, statistics: dict[str, float]) -> "Normalizer | None":
+        """From the name of nnU-Net's class and the fingerprint's statistics. None for a class of the user's own."""
+        if name == "ZScoreNormalization":
+            return cls("z-score", nonzero_only=use_mask)
+        if name == "RescaleTo01Normalization":
+            return cls("min-max")
+        if name == "CTNormalization":
+            window = (statistics["percentile_00_5"], statistics["percentile_99_5"])
+            return cls("fixed", clip=window, shift=statistics["mean"], scale=statistics["std"])
+        if name in _FIXED:
+            return cls("fixed", shift=_FIXED[name][0], scale=_FIXED[name][1])
+        return None
+
+    def shift_and_scale(self, channel: np.ndarray, mask: np.ndarray | None) -> tuple[float, float]:
+        if self.scheme == "fixed":
+            shift, scale = self.shift, self.scale
+        elif self.scheme == "min-max":
+            shift = float(channel.min())
+            scale = float(channel.max()) - shift
+        else:
+            shift, scale = _mean_and_deviation(channel, mask)
+        return shift, max(scale, 1e-8)
+
+
+def _mean_and_deviation(channel: np.ndarray, mask: np.ndarray | None) -> tuple[float, float]:
+    """Slice by slice, so that a large volume is never copied in full."""
+    moments = []
+    for z, plane in enumerate(channel):
+        values = (plane if mask is None else plane[mask[z]]).astype(np.float32)
+        if values.size:
+            mean = values.mean()
+            values -= mean
+            moments.append((values.size, mean, np.square(values, out=values).mean()))
+    counts, means, variances = np.array(moments, float).T
+    mean = np.average(means, weights=counts)
+    variance = np.average(variances + (means - mean) ** 2, weights=counts)
+    return float(mean), float(variance**0.5)
+
+
+def nonzero_mask(voxels: np.ndarray) -> np.ndarray:
+    """Where any channel of (channels, z, y, x) is not zero, with enclosed holes filled."""
+    import SimpleITK as sitk
+
+    mask = np.ascontiguousarray(voxels.any(axis=0))
+    if len(mask) < 3:  # nothing is enclosed
+        return mask
+    filled = sitk.BinaryFillhole(sitk.GetImageFromArray(mask.view(np.uint8)))
+    return sitk.GetArrayFromImage(filled).view(bool)
