@@ -28,7 +28,9 @@ class DiceCrossEntropy(nn.Module):
 
     def _of_regions(self, logits: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         logits, truth = logits.float().contiguous(), self.targets.in_regions(labels).float()
-        cross_entropy = F.binary_cross_entropy_with_logits(logits, truth, weights, reduction="sum") / logits.shape[1]
+        cross_entropy = F.binary_cross_entropy_with_logits(logits, truth, weights, reduction="sum")
+        if not self.targets.ignore:  # as in nnU-Net, which averages over regions only then
+            cross_entropy = cross_entropy / logits.shape[1]
         shares = logits.sigmoid() * weights
         return cross_entropy, (shares * truth).sum((0, 2, 3)), (shares + truth).sum((0, 2, 3))
 
