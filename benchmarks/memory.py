@@ -6,8 +6,9 @@ import numpy as np
 from common import SETS, heading, make_parser, parse, row, run
 from prediction import exported, trained
 
+from nnunet_emf.images.formats import write_image
 from nnunet_emf.images.geometry import Geometry
-from nnunet_emf.images.volumes import Volume, write_volume
+from nnunet_emf.images.volumes import Volume
 from nnunet_emf.system.files import list_files
 
 
@@ -20,7 +21,7 @@ def main() -> None:
         for number in range(count):
             (scratch / f"{count} photographs/{number}.jpg").symlink_to(photos[number % len(photos)].absolute())
     voxels = np.random.default_rng(0).integers(1, 999, (1, 1000, 512, 512), np.int16)
-    write_volume(
+    write_image(
         scratch / "512x512x1000.nii", Volume(voxels, Geometry((0.7, 0.7, 1.0), (0, 0, 0), tuple(np.eye(3).flat)))
     )
     del voxels

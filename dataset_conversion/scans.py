@@ -10,8 +10,9 @@ from nnunet_emf.dataset_conversion.modality import channel_name
 from nnunet_emf.dataset_conversion.scan_masks import read_label_map
 from nnunet_emf.errors import UserError
 from nnunet_emf.images.formats import read_image, write_image
+from nnunet_emf.images.nifti import has_unscaled_sform
 from nnunet_emf.images.overlay import fullest_slice
-from nnunet_emf.images.volumes import Volume, has_unscaled_sform, on_grid_of
+from nnunet_emf.images.volumes import Volume, on_grid_of
 
 
 def read_scan(case: Case) -> Volume:

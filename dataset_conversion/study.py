@@ -18,7 +18,8 @@ from nnunet_emf.dataset_conversion.scan_masks import ScanMask, read_scan_mask, w
 from nnunet_emf.dataset_conversion.scans import ScanSource, read_scan
 from nnunet_emf.dataset_conversion.sequences import as_cases, grouped_by_sequence, sequence_problems
 from nnunet_emf.errors import UserError, by_cause, listing, some_of
-from nnunet_emf.images.volumes import Volume, has_unscaled_sform
+from nnunet_emf.images.nifti import has_unscaled_sform
+from nnunet_emf.images.volumes import Volume
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from scipy.spatial.transform import Rotation
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.host.reader import EMFImageIO
+from nnunet_emf.images.formats import read_mask
 from nnunet_emf.images.photos import turn_upright
-from nnunet_emf.images.volumes import read_volume
 
 ARRAY = np.arange(4 * 5 * 6, dtype=np.int16).reshape(4, 5, 6)
 
@@ -84,17 +84,17 @@ def test_unit_sform_gives_the_true_spacing_and_the_mask_overlays_in_both_librari
 
 def test_two_different_spacings_are_refused_unless_one_is_unset(tmp_path):
     save_nifti(tmp_path / "scan.nii", ARRAY, np.diag([2.0, 2, 5, 1]), pixdim=(1, 1, 1))
-    assert read_volume(tmp_path / "scan.nii").geometry.spacing == (2, 2, 5)
+    assert read_mask(tmp_path / "scan.nii").geometry.spacing == (2, 2, 5)
     save_nifti(tmp_path / "scan.nii", ARRAY, np.diag([2.0, 2, 5, 1]), pixdim=(3, 3, 5))
     with pytest.raises(UserError, match="gives two spacings"):
-        read_volume(tmp_path / "scan.nii")
+        read_mask(tmp_path / "scan.nii")
 
 
 def test_rounded_direction_cosines_are_read(tmp_path):
     affine = np.eye(4)
     affine[:3, :3] = Rotation.from_euler("xyz", (11, 23, 37), degrees=True).as_matrix().round(3) + [[0, 2e-3, 0]] * 3
     save_nifti(tmp_path / "scan.nii.gz", ARRAY, affine)
-    np.testing.assert_allclose(read_volume(tmp_path / "scan.nii.gz").geometry.affine, affine, atol=5e-3)
+    np.testing.assert_allclose(read_mask(tmp_path / "scan.nii.gz").geometry.affine, affine, atol=5e-3)
 
 
 @given(st.integers(1, 8), st.integers(2, 9), st.integers(2, 9))

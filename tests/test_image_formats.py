@@ -1,5 +1,7 @@
 """Pictures, TIFF stacks and the volume formats besides DICOM; and the jobs that `predict` finds among them."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import imagecodecs
@@ -233,3 +235,18 @@ def test_a_truncated_volume_is_refused(tmp_path, ending):
     path.write_bytes(path.read_bytes()[:-5000])
     with pytest.raises(UserError, match="is truncated"):
         read_image([path])
+
+
+@pytest.mark.parametrize(("name", "needed"), [("a.nii.gz", {"nibabel"}), ("a.png", set()), ("a.nrrd", {"SimpleITK"})])
+def test_a_file_loads_only_its_own_library(tmp_path, name, needed):
+    write_image(tmp_path / name, Volume(BYTES.T[:1, None], PICTURE))
+    code = f"""
+import pathlib, sys
+import nnunet_emf.prediction.batch
+from nnunet_emf.images.formats import read_image
+read_image([pathlib.Path({name!r})])
+print(*sys.modules)
+import pydicom
+"""
+    loaded = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert {"nibabel", "SimpleITK", "pydicom", "highdicom", "tifffile"} & set(loaded.stdout.split()) == needed

@@ -1,7 +1,6 @@
 """nnunet-emf predict, export and distill, and the Predictor class."""
 
 import json
-import locale
 import shutil
 import sys
 
@@ -10,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import SimpleITK as sitk
+from dicom_samples import Study, save_all
 from PIL import Image
 from samples import blob, cli, edit_json, load_json, photo_of, pixels, save_nifti, snapshot, voxels
 
@@ -92,34 +92,35 @@ def test_a_cine_volume_is_segmented_frame_by_frame(volume_export, scan, folders)
     assert pixels(output / "cine.overlay.png").shape == (512, 512, 3)
 
 
-def write_dicom(folder, image, skip=()):
-    folder.mkdir()
-    writer = sitk.ImageFileWriter()
-    writer.KeepOriginalImageUIDOn()
-    writer.SetImageIO("GDCMImageIO")
-    for z in set(range(image.GetDepth())) - set(skip):
-        plane = image[:, :, z]
-        position = "\\".join(map(str, image.TransformIndexToPhysicalPoint((0, 0, z))))
-        tags = {"0008|0060": "MR", "0020|000d": "1.2.3", "0020|000e": "1.2.3.4", "0020|0032": position}
-        for tag, value in (tags | {"0020|0037": "1\\0\\0\\0\\1\\0", "0010|0010": "Secret"}).items():
-            plane.SetMetaData(tag, value)
-        writer.SetFileName(str(folder / f"IM{(z * 5) % 7}"))
-        writer.Execute(plane)
-
-
-def test_a_dicom_series_is_read_and_one_with_a_gap_is_refused(volume_export, scan, folders):
+def test_dicom_series_are_read_and_what_is_odd_is_named(volume_export, scan, folders, capsys):
     source, output = folders
-    image = sitk.GetImageFromArray(scan[0].T.astype(np.int16))
-    image.SetSpacing((1.5, 1.5, 3))
-    before = locale.setlocale(locale.LC_ALL)
-    write_dicom(source / "whole", image)
-    write_dicom(source / "gap", image, skip=[3])
-    locale.setlocale(locale.LC_ALL, before)
-    assert "gap: its slices are missing" in failure(volume_export, source, output)
-    assert locale.setlocale(locale.LC_ALL) == before
-    mask, expected = sitk.ReadImage(output / "whole.nii.gz"), Predictor(volume_export).predict(image).to_itk()
+    study, array = Study(spacing=(1.5, 1.5, 3)), scan[0].T.astype(np.int16)
+    slices = study.series(array)
+    save_all(source / "whole", [*slices, study.rtstruct(slices, {})])
+    save_all(source / "gap", slices[:3] + slices[4:])
+    predict(volume_export, source, output)
+    said = capsys.readouterr().out
+    assert "gap: its slices are unevenly spaced" in said
+    assert "is a segmentation (RTSTRUCT); left out" in said
+    assert voxels(output / "gap.nii.gz").shape == (32, 32, 5)
+    mask, expected = (
+        sitk.ReadImage(output / "whole.nii.gz"),
+        Predictor(volume_export).predict(study.itk(array)).to_itk(),
+    )
     assert mask.GetSpacing() == expected.GetSpacing() == (1.5, 1.5, 3)
     np.testing.assert_array_equal(sitk.GetArrayFromImage(mask), sitk.GetArrayFromImage(expected))
+
+
+def test_any_error_in_one_scan_leaves_the_others(volume_export, scan, folders, monkeypatch):
+    source, output = folders
+    for name in "ab":
+        save_nifti(source / f"{name}.nii.gz", scan[0], AFFINE)
+    read = Predictor.read
+    monkeypatch.setattr(
+        Predictor, "read", lambda self, paths: read(self, paths) if "b." in paths[0].name else {}["key"]
+    )
+    assert "a.nii.gz: KeyError" in failure(volume_export, source, output)
+    assert [file.name for file in output.glob("*.nii.gz")] == ["b.nii.gz"]
 
 
 def test_bad_files_are_named_and_the_others_finish(volume_export, scan, folders):

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from nnunet_emf.errors import UserError, listing
+from nnunet_emf.images.formats import read_mask
 from nnunet_emf.images.photos import PHOTO_ENDINGS, open_picture
-from nnunet_emf.images.volumes import on_grid_of, read_volume
+from nnunet_emf.images.volumes import on_grid_of
 from nnunet_emf.report.metrics import Score, overlap, score
 from nnunet_emf.system.files import split_ending
 from nnunet_emf.system.machine import map_in_threads
@@ -67,10 +68,10 @@ def read_labels(truth: Path, prediction: Path) -> tuple[np.ndarray, np.ndarray, 
         if wanted.shape != found.shape:
             raise UserError(f"{prediction}: has size {found.shape[::-1]}, and its label has {wanted.shape[::-1]}")
         return wanted, found, (1.0, 1.0)
-    reference = read_volume(truth)
+    reference = read_mask(truth)
     if len(reference.voxels) != 1:
         raise UserError(f"{truth}: has several frames; evaluate one frame a file")
-    wanted, found = reference.voxels[0], on_grid_of(reference, read_volume(prediction), prediction)[0]
+    wanted, found = reference.voxels[0], on_grid_of(reference, read_mask(prediction), prediction)[0]
     spacing = reference.geometry.voxel_spacing
     return (wanted[0], found[0], spacing[1:]) if len(wanted) == 1 else (wanted, found, spacing)
 

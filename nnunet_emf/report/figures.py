@@ -10,9 +10,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from nnunet_emf.images.formats import read_mask
 from nnunet_emf.images.overlay import contact_sheet, fullest_slice, overlay
 from nnunet_emf.images.photos import PHOTO_ENDINGS, read_photo
-from nnunet_emf.images.volumes import read_volume
 from nnunet_emf.report.cases import CaseResult, read_labels
 from nnunet_emf.report.models import Model, Study
 from nnunet_emf.system.files import split_ending
@@ -78,7 +78,7 @@ def _overlays(case: CaseResult) -> str:
     if image and split_ending(image)[1] in PHOTO_ENDINGS:
         picture, planes = read_photo(image), both[0]
     else:
-        picture, planes = fullest_slice(read_volume(image).voxels[0] if image else both[..., 0], both)
+        picture, planes = fullest_slice(read_mask(image).voxels[0] if image else both[..., 0], both)
     tiles = [(name, overlay(picture, planes[..., n], 240)) for n, name in enumerate(("reference", "predicted"))]
     return _url(contact_sheet(tiles))
 

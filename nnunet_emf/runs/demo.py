@@ -10,8 +10,8 @@ from nnunet_emf.dataset_conversion.writer import convert
 from nnunet_emf.errors import UserError
 from nnunet_emf.host import folders
 from nnunet_emf.host.commands import default_device, run_host
+from nnunet_emf.images.formats import read_mask
 from nnunet_emf.images.overlay import contact_sheet, fullest_slice, overlay
-from nnunet_emf.images.volumes import read_volume
 from nnunet_emf.measures.agreement import mean_dice
 from nnunet_emf.runs.phantom import write_phantoms
 from nnunet_emf.runs.run import Run
@@ -44,7 +44,7 @@ def run_demo(out: Path | None, net: str, minutes: float) -> None:
     pairs, truths, predictions = [], [], []
     for file in sorted((out / "predictions").glob("*.nii.gz")):
         image, truth, found = (
-            read_volume(folder / file.name).voxels[0]
+            read_mask(folder / file.name).voxels[0]
             for folder in (out / "phantoms/imagesTs", out / "phantoms/labelsTs", file.parent)
         )
         pairs.append((truth, found))

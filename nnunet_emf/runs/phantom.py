@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from nnunet_emf.images.formats import write_image
 from nnunet_emf.images.geometry import Geometry
-from nnunet_emf.images.volumes import Volume, write_volume
+from nnunet_emf.images.volumes import Volume
 from nnunet_emf.system.files import write_json
 
 _GEOMETRY = Geometry((1.5, 1.5, 3.0), (0.0, 0.0, 0.0), tuple(np.eye(3).flat))
@@ -35,7 +36,7 @@ def write_phantoms(folder: Path, training: int, testing: int, size: int = 64, sl
         for kind, array in zip(("images", "labels"), make_phantom(rng, (slices, size, size)), strict=True):
             files.append(f"{kind}{part}/phantom_{index:03d}.nii.gz")
             (folder / files[-1]).parent.mkdir(parents=True, exist_ok=True)
-            write_volume(folder / files[-1], Volume(array[None], _GEOMETRY))
+            write_image(folder / files[-1], Volume(array[None], _GEOMETRY))
         entries.append({"image": files[0], "label": files[1]})
     description = {
         "name": "Phantom",
