@@ -19,6 +19,8 @@ from nnunet_emf.errors import UserError
 from nnunet_emf.images.formats import format_of, lossless_ending, read_image, read_mask, write_image
 from nnunet_emf.images.geometry import PICTURE
 from nnunet_emf.images.volumes import Volume
+from nnunet_emf.pipeline.normalising import Normalizer
+from nnunet_emf.pipeline.placement import prepare_image
 from nnunet_emf.prediction.jobs import find_work
 
 DEEP = np.random.default_rng(0).integers(0, 4096, (40, 50, 5)).astype(np.uint16)
@@ -90,6 +92,15 @@ def test_deep_grey_keeps_its_contrast_for_a_colour_model(tmp_path, grey):
     shown = pixels_of(read_image([save_picture(tmp_path / "a.png", grey)], 3))
     assert (shown.dtype, shown.shape[2]) == (np.uint8, 3)
     assert len(np.unique(shown)) > 100
+
+
+@pytest.mark.parametrize("deep", [BYTES.astype(np.uint16) * 257, BYTES * np.float32(257), BYTES / 255])
+def test_a_model_that_expects_bytes_takes_deep_colour(deep):
+    normalizers = [Normalizer.named("EMFSignedByteNormalization", False, {})] * 3
+    spec = SimpleNamespace(normalizers=normalizers, image_spline=None)
+    placement = SimpleNamespace(inside=lambda voxels: voxels, shape=(1, 50, 40))
+    prepared = prepare_image(deep.T[:3, None], placement, spec)
+    np.testing.assert_allclose(prepared, BYTES.T[:3, None] / 127.5 - 1, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def header_of(path: Path) -> Path | None:
 
 def format_of(path: Path) -> Format:
     """By the ending. DICOM is the format of folders, and of files that have no known ending."""
-    return _BY_ENDING.get(known_ending(path), DICOM)
+    return DICOM if path.is_dir() else _BY_ENDING.get(known_ending(path), DICOM)
 
 
 def _readable(path: Path) -> Path:

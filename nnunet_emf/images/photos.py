@@ -70,7 +70,8 @@ def to_eight_bits(values: np.ndarray) -> np.ndarray:
     if low == high:
         low, high = float(values.min()), float(values.max())
     black = min(float(values.min()), 0)
-    if values.dtype.kind == "f":
+    # By value, not by type, as nnU-Net hands over every picture as floats.
+    if values.dtype.kind == "f" and (values != np.rint(values)).any():
         white = float(values.max())
     else:
         # Cameras put 10, 12 or 14 bits in a 16-bit file, so white follows the bits in use.

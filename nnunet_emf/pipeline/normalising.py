@@ -32,6 +32,11 @@ class Normalizer:
             return cls("fixed", shift=_FIXED[name][0], scale=_FIXED[name][1])
         return None
 
+    @property
+    def takes_bytes(self) -> bool:
+        """Whether it expects values from 0 to 255."""
+        return self.scheme == "fixed" and self.clip is None and self.shift + self.scale == 255
+
     def shift_and_scale(self, channel: np.ndarray, mask: np.ndarray | None) -> tuple[float, float]:
         if self.scheme == "fixed":
             shift, scale = self.shift, self.scale

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.images.geometry import AxisOrder, Geometry
+from nnunet_emf.images.photos import to_eight_bits
 from nnunet_emf.pipeline.cropping import Box, content_box
 from nnunet_emf.pipeline.layout import Scaling
 from nnunet_emf.pipeline.normalising import Normalizer, nonzero_mask
@@ -79,6 +80,8 @@ def place(voxels: np.ndarray, geometry: Geometry, spec: ModelSpec, name: object 
 def prepare_image(voxels: np.ndarray, placement: Placement, spec: ModelSpec) -> np.ndarray:
     """From (channels, z, y, x) as stored, to normalised float32 on the model's grid."""
     cropped = placement.inside(voxels)
+    if all(each.takes_bytes for each in spec.normalizers) and not 1 < cropped.max() <= 255:
+        cropped = to_eight_bits(cropped)
     nonzero = nonzero_mask(cropped) if any(each.nonzero_only for each in spec.normalizers) else None
     prepared = np.empty((len(cropped), *placement.shape), np.float32)
     for channel, normalizer, result in zip(cropped, spec.normalizers, prepared, strict=True):
