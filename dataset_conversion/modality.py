@@ -25,7 +25,7 @@ def holds_hounsfield_units(voxels: np.ndarray) -> bool:
     tissue = sample[sample > max(floor, -200)]
     if not (has_air or is_windowed) or not tissue.size:
         return False
-    return bool(np.mean(tissue <= 250) > 0.6 and np.mean((tissue >= 10) & (tissue <= 100)) > 0.1)
+    return bool(np.mean(tissue <= 250) > 0.6 and np.mean((tissue >= 10) & (tissue <= 100)) > 0.05)
 
 
 def _found(sequence: str, are_ct: Sequence[bool]) -> tuple[str, str]:
