@@ -22,6 +22,9 @@ from nnunet_emf.system.progress import progress_bar
 if TYPE_CHECKING:
     from nnunet_emf.images.dicom.listing import SegmentationFile, Series
 
+LABELS_NOTE = "nnunet-emf raw labels"
+"""In a raw set's label files, so that the report can tell copies of them from masks with the user's own values."""
+
 Finding = TypeVar("Finding")
 First = TypeVar("First")
 Second = TypeVar("Second")
@@ -115,7 +118,7 @@ class Source(ABC):
         """Writes one case. `images` offers a path for each channel."""
 
     def remember(self, case: Case, voxels: np.ndarray) -> None:
-        self.checksums[case.name] = hashlib.sha1(np.ascontiguousarray(voxels).data, usedforsecurity=False).hexdigest()
+        self.checksums[case.name] = checksum(voxels)
 
     def survey(self, inspect: Callable[[Case], Finding]) -> list[Finding]:
         """Inspects all cases in parallel, then raises one error that lists every problem."""
@@ -133,6 +136,10 @@ class Source(ABC):
         if problems:
             raise UserError(listing("Nothing was converted. Mend or remove these:", by_cause(problems)))
         return [result for result in results if not isinstance(result, UserError)]
+
+
+def checksum(values: np.ndarray) -> str:
+    return hashlib.sha1(np.ascontiguousarray(values).data, usedforsecurity=False).hexdigest()
 
 
 def read_both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:

@@ -50,7 +50,7 @@ class Declaration:
         return cls(marks, option=option)
 
     @property
-    def _names_classes(self) -> bool:
+    def names_classes(self) -> bool:
         return bool(self.marks.keys() - {BACKGROUND, IGNORE})
 
     def _structures(self, name: str) -> list[str]:
@@ -60,7 +60,7 @@ class Declaration:
     def wanted_structures(self) -> set[str] | None:
         """None stands for all."""
         keys = {key for name in self.marks if name != BACKGROUND for key in self._structures(name)}
-        return keys if self._names_classes else None
+        return keys if self.names_classes else None
 
     def _values(self, name: str, has_structures: bool) -> list[int]:
         marks = self.marks.get(name, [])
@@ -73,7 +73,8 @@ class Declaration:
         except ValueError as error:
             raise UserError(f"{self.option} takes NAME=VALUE, such as a=200 or a=#800000 ({name}: {error}).") from error
 
-    def _declared(self, masks: Sequence[Contents]) -> Classes:
+    def all_classes(self, masks: Sequence[Contents]) -> Classes:
+        """Whether the masks hold them or not."""
         has_structures = any(mask.structures for mask in masks)
         names = sorted({BACKGROUND: [], **self.marks}, key=lambda name: name == IGNORE)  # nnU-Net wants it last
         values = [self._values(name, has_structures) for name in names]
@@ -86,7 +87,7 @@ class Declaration:
         return Classes(names, label_of, keys if has_structures else {}).fitted_to(masks)
 
     def _with_the_rest_inferred(self, masks: Sequence[Contents], object_name: str) -> Classes:
-        said = self._declared(masks)
+        said = self.all_classes(masks)
         spoken_for = said.label_of.keys() - {0}
         rest = [replace(mask, values=tuple(v for v in mask.values if v not in spoken_for)) for mask in masks]
         if any(mask.structures for mask in masks):
@@ -99,9 +100,9 @@ class Declaration:
         return Classes(names, found.label_of | label_of, found.label_of_structure | structures)
 
     def classes(self, masks: Sequence[Contents], object_name: str = "foreground") -> Classes:
-        if not self._names_classes:
+        if not self.names_classes:
             return self._with_the_rest_inferred(masks, object_name)
-        classes = self._declared(masks)
+        classes = self.all_classes(masks)
         if strangers := classes.strangers(masks):
             raise UserError(
                 listing(f"These masks hold values that {self.table or self.option} lacks:", by_cause(strangers))
@@ -110,7 +111,7 @@ class Declaration:
         if self.table:  # A table may list a whole atlas.
             unused = {name for label, name in enumerate(classes.names) if label not in used} - {BACKGROUND}
             marks = {name: own for name, own in self.marks.items() if name not in unused}
-            return replace(self, marks=marks)._declared(masks)
+            return replace(self, marks=marks).all_classes(masks)
         found = list(dict.fromkeys(structure.name for mask in masks for structure in mask.structures))
         if found and (missing := [name for label, name in enumerate(classes.names) if label and label not in used]):
             raise UserError(f"No mask has the structure {some_of(missing)}. They hold {some_of(found, 30)}.")

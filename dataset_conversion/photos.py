@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from nnunet_emf.dataset_conversion.cases import Case, Source, Written, case_name, read_both
+from nnunet_emf.dataset_conversion.cases import LABELS_NOTE, Case, Source, Written, case_name, checksum, read_both
 from nnunet_emf.dataset_conversion.classes import Contents
 from nnunet_emf.dataset_conversion.declared_classes import Declaration
 from nnunet_emf.dataset_conversion.layouts import Folders, find_layout
@@ -28,6 +28,7 @@ class _MaskLook:
     look: Look
     turn: int
     """The EXIF orientation that sets the mask upright on its photograph."""
+    checksum: str
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class PhotoSource(Source):
                 f"{path}: has size {width} x {height}, but {image.path} has {preview.width} x {preview.height}"
             )
         look = Look.of(turn_upright(mask.values, turn) != 0, small)
-        return replace(finding, mask=_MaskLook(Contents.of_picture(path, mask), look, turn))
+        return replace(finding, mask=_MaskLook(Contents.of_picture(path, mask), look, turn, checksum(mask.values)))
 
     def _settle_classes(self, masks: Sequence[Contents]) -> None:
         self.classes = self.declaration.classes(masks, self.object_name)
@@ -89,8 +90,9 @@ class PhotoSource(Source):
         looks = {name: mask.look for name, mask in masks.items()}
         self.highlights = set(settle_inverted(looks, self.classes, self.inverted))
         for case in self.cases:  # The report reads the same masks again.
-            if case.name in masks:
-                case.details.update(mask_turn=masks[case.name].turn, mask_inverted=case.name in self.highlights)
+            if mask := masks.get(case.name):
+                is_inverted = case.name in self.highlights
+                case.details.update(mask_checksum=mask.checksum, mask_turn=mask.turn, mask_inverted=is_inverted)
         applied = {
             "grey photograph made RGB": [
                 n for n, each in findings.items() if each.channels.count == 1 < channels.count
@@ -113,7 +115,7 @@ class PhotoSource(Source):
         labels = self.classes.apply(turn_upright(values, int(case.details["mask_turn"])))
         if case.name in self.highlights:
             labels = 1 - labels
-        write_image(label, as_volume(labels))
+        write_image(label, as_volume(labels), LABELS_NOTE)
         return Written(labels, lambda: (as_preview(photo), labels))
 
 

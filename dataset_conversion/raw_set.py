@@ -15,6 +15,8 @@ from nnunet_emf.system.files import list_files, read_json
 CASES_FILE = "cases.json"
 _CARRIED_OVER = ("labels", "regions_class_order", "label_values", "description", "reference", "licence")
 
+CaseRecords = dict[str, dict[str, str | int]]
+
 
 def raw_set_around(images: Path, masks: Path) -> Path | None:
     """The raw set whose training folders these are."""
@@ -25,7 +27,7 @@ def raw_set_around(images: Path, masks: Path) -> Path | None:
     return root if has_description and "file_ending" in read_json(root / "dataset.json") else None
 
 
-def read_case_details(root: Path) -> dict[str, dict[str, str | int]]:
+def read_case_details(root: Path) -> CaseRecords:
     """Each case's patient and more, if the set was converted here."""
     return read_json(root / CASES_FILE) if (root / CASES_FILE).is_file() else {}
 

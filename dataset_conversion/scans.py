@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nnunet_emf.dataset_conversion.cases import Case, Source, Written, read_both
+from nnunet_emf.dataset_conversion.cases import LABELS_NOTE, Case, Source, Written, read_both
 from nnunet_emf.dataset_conversion.modality import channel_name
 from nnunet_emf.dataset_conversion.scan_masks import read_label_map
 from nnunet_emf.errors import UserError
@@ -70,5 +70,5 @@ class ScanSource(Source):
             write_image(path, Volume(channel[None], geometry))
         if labels is None:
             return Written()
-        write_image(label, Volume(labels, geometry))
+        write_image(label, Volume(labels, geometry), LABELS_NOTE)
         return Written(labels, lambda: fullest_slice(image.voxels[0], labels[0]))

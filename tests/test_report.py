@@ -2,12 +2,15 @@
 
 import csv
 import math
+import re
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
-from samples import blob, cli, load_json, save_nifti
+from samples import blob, cli, edit_json, load_json, photo_of, save_nifti, write_photos
 
+from nnunet_emf.images.overlay import PALETTE
 from nnunet_emf.report.metrics import pooled_iou_and_accuracy, score
 from nnunet_emf.report.summary import estimate
 
@@ -98,3 +101,175 @@ def test_run_ends_with_a_report_that_marks_unfinished_folds(photo_model):
     assert model["overall"]["mean"]["dice"]["mean"] == pytest.approx(summary["foreground_mean"]["Dice"])
     assert model["unscored_folds"] == dict.fromkeys("1234", "not started")
     assert "without fold 1, 2, 3, 4" in (photo_model.parent / "report.html").read_text()
+    methods = (photo_model.parent / "report_parts/methods.txt").read_text()
+    patch = load_json(photo_model / "plans.json")["configurations"]["2d"]["patch_size"]
+    assert f"patches of {patch[0]} x {patch[1]}" in methods and "[1] Yang T" in methods
+
+
+def report(found, labels, *options):
+    cli("report", *options, "--predictions", found, "--labels", labels)
+    return load_json(found / "report.json")
+
+
+def dice_by_class(summary, model=0):
+    return {name: row["dice"]["mean"] for name, row in summary["models"][model]["overall"]["classes"].items()}
+
+
+def two_classes(seed):
+    labels = blob(seed=seed).astype(np.uint8)
+    labels[45:55, 50:70] = 2
+    return labels
+
+
+def coloured(labels, colours):
+    picture = Image.fromarray(labels)
+    picture.putpalette(np.array(colours, np.uint8).tobytes())
+    return picture
+
+
+PICTURE_MASKS = {
+    "grey levels": (".png", 2, lambda labels: Image.fromarray(labels * 100)),
+    "a palette": (".png", 2, lambda labels: coloured(labels, [(0, 0, 0), (128, 0, 0), (0, 128, 0)])),
+    "colours": (".png", 2, lambda labels: coloured(labels, [(0, 0, 0), (0, 0, 255), (255, 0, 0)]).convert("RGB")),
+    "JPEG": (".jpg", 1, lambda labels: Image.fromarray(labels * 255)),
+    "0 and 1": (".tif", 1, Image.fromarray),
+}
+
+
+@pytest.mark.parametrize("with_dataset", [False, True])
+@pytest.mark.parametrize("form", PICTURE_MASKS)
+def test_masks_that_convert_takes_give_dice_1(home, form, with_dataset):
+    ending, count, make = PICTURE_MASKS[form]
+    images, masks, found = (home.root / name for name in ("images", "masks", "found"))
+    for folder in (images, masks, found):
+        folder.mkdir()
+    for n in range(3):
+        labels = two_classes(n) * (two_classes(n) <= count)
+        Image.fromarray(photo_of(labels, n)).save(images / f"{n}.png")
+        make(labels).save(masks / f"{n}_manual{ending}")
+        coloured(labels, PALETTE).save(found / f"{n}.png")
+    if with_dataset:
+        cli("convert", "photos", "--images", images, "--masks", masks, "--id", 1, "--name", "A")
+    for _ in range(2):  # The first report's own pictures are no predictions.
+        assert list(dice_by_class(report(found, masks, *[1][:with_dataset])).values()) == [1] * count
+
+
+@pytest.mark.parametrize("with_dataset", [False, True])
+def test_an_inverted_reference_is_put_right(home, capsys, with_dataset):
+    truths = write_photos(home.root, count=8)
+    found = shutil.copytree(home.root / "masks", home.root / "found")
+    Image.fromarray(255 - truths["3"] * 255).save(home.root / "masks/3.png")
+    cli("convert", "tongue", "--images", home.root / "images", "--masks", home.root / "masks")
+    assert list(dice_by_class(report(found, home.root / "masks", *[501][:with_dataset])).values()) == [1]
+    assert "Inverted reference masks were put right: 3" in capsys.readouterr().out
+
+
+def stripes(values):
+    labels = np.zeros((12, 8, 4), np.int16)
+    for place, value in enumerate(values):
+        labels[3 * place : 3 * place + 2] = value
+    return labels
+
+
+def write_stripes(folder, values, name="s{}.nii.gz", count=2):
+    for n in range(count):
+        save_nifti(folder / name.format(n), stripes(values))
+    return folder
+
+
+@pytest.mark.parametrize("values", [(4, 11, 300), (1, 2, 4), (3, 1, 2)])
+def test_the_users_values_and_the_raw_labels_score_alike(home, values):
+    for n in range(2):
+        save_nifti(home.root / f"images/s{n}.nii.gz", stripes((1, 2, 3)) + n)
+    masks, found = (
+        write_stripes(home.root / "masks", values, "s{}_gt.nii.gz"),
+        write_stripes(home.root / "found", values),
+    )
+    names = [f"{name}={value}" for name, value in zip("abc", values, strict=True)]
+    folders = ("--images", home.root / "images", "--masks", masks)
+    cli("convert", "volumes", *folders, "--id", 1, "--name", "A", "--labels", *names)
+    raw = home.raw / "Dataset001_A/labelsTr"
+    validation = write_stripes(home.results / "Dataset001_A/model/fold_0/validation", (1, 2, 3))
+    for predictions in (found, validation):
+        for labels in (masks, raw, shutil.copytree(raw, home.root / "copy", dirs_exist_ok=True)):
+            assert dice_by_class(report(predictions, labels, 1)) == {"a": 1, "b": 1, "c": 1}
+
+
+def test_two_numberings_need_the_classes(home):
+    masks, found = write_stripes(home.root / "masks", (1, 2, 4)), write_stripes(home.root / "found", (1, 2, 3))
+    with pytest.raises(SystemExit, match="numbered without gaps"):
+        report(found, masks)
+    assert dice_by_class(report(found, masks, "--classes", "a=1", "b=2", "c=4")) == {"a": 1, "b": 1, "c": 1}
+
+
+def test_a_void_value_in_the_reference(home):
+    masks, found = write_stripes(home.root / "masks", (1, 2, 255)), write_stripes(home.root / "found", (1, 2, 1))
+    with pytest.raises(SystemExit, match="--classes ignore=255"):
+        report(found, masks)
+    assert list(dice_by_class(report(found, masks, "--classes", "ignore=255")).values()) == [1, 1]
+
+
+def test_a_file_for_each_structure_as_the_reference(home):
+    write_stripes(home.root / "masks", (1, 0), "s{}/liver.nii.gz")
+    write_stripes(home.root / "masks", (0, 1), "s{}/spleen.nii.gz")
+    found = write_stripes(home.root / "found", (1, 2))
+    assert dice_by_class(report(found, home.root / "masks")) == {"liver": 1, "spleen": 1}
+
+
+def test_several_folders_are_compared(home):
+    masks = write_stripes(home.root / "masks", (1, 1))
+    good, half = write_stripes(home.root / "a/out", (1, 1)), write_stripes(home.root / "b/out", (1,), "s{}_pred.nii.gz")
+    cli("report", "--predictions", good, "--predictions", half, "--labels", masks)
+    (comparison,) = load_json(good / "report.json")["comparisons"]
+    assert (comparison["first"], comparison["second"], comparison["cases"]) == ("a/out", "b/out", 2)
+    assert comparison["difference"]["mean"] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("as_released", [True, False])
+def test_a_separate_acdc_test_set_has_patients_and_ejection_fractions(home, as_released):
+    for patient in ("patient101", "patient102"):
+        folder = home.root / "testing" / (patient if as_released else "")
+        for frame, values in {"01": (1, 2, 3, 3), "09": (1, 2, 3)}.items():
+            save_nifti(home.root / f"found/{patient}_frame{frame}.nii.gz", stripes(values))
+            save_nifti(folder / f"{patient}_frame{frame}_gt.nii.gz", stripes(values))
+            if as_released:
+                save_nifti(folder / f"{patient}_frame{frame}.nii.gz", stripes((500, 20)))
+                (folder / "Info.cfg").write_text("ED: 1\nES: 9\n")
+    report(home.root / "found", home.root / "testing")
+    rows = csv.DictReader((home.root / "found/report_parts/measures.csv").read_text().splitlines())
+    fractions = {row["patient"]: row["predicted"] for row in rows if row["measure"] == "LV ejection fraction (%)"}
+    assert fractions == {"patient101": "50.0", "patient102": "50.0"}
+
+
+@pytest.mark.parametrize(("truth", "found"), [((1, 0), (0, 0)), ((0, 0), (1, 0)), ((0, 0), (0, 0))])
+def test_one_case_with_empty_masks_gives_no_nan(home, capsys, truth, found):
+    masks, first = write_stripes(home.root / "masks", truth, count=1), write_stripes(home.root / "a", found, count=1)
+    report(
+        first,
+        masks,
+        "--classes",
+        "a=1",
+        "rare=2",
+        "--predictions",
+        shutil.copytree(masks, home.root / "b"),
+        "-o",
+        first / "report.html",
+    )
+    texts = [file.read_text() for file in first.rglob("*") if file.suffix in (".csv", ".json", ".tex", ".txt", ".html")]
+    words = re.sub(r"base64,[^\"]*", "", " ".join([*texts, capsys.readouterr().out]))
+    assert len(texts) == 6 and not re.search(r"\bnan\b", words, re.IGNORECASE)
+
+
+def test_parts_for_a_paper(home):
+    found = write_stripes(home.root / "[50%] \\input{x}_a", (1, 1))
+    summary = report(found, write_stripes(home.root / "masks", (1,)))
+    parts = found / "report_parts"
+    assert r"{[50\%] \textbackslash{}input\{x\}\_a} & 2 & 0.667 (0.667--0.667)" in (parts / "table.tex").read_text()
+    assert f"nnU-Net {summary['versions']['nnunetv2']} [1]" in (parts / "methods.txt").read_text()
+    assert (parts / "model1_agreement.pdf").read_bytes().startswith(b"%PDF")
+    row = next(csv.DictReader((found / "report.csv").read_text().splitlines()))
+    assert (float(row["reference_ml"]), float(row["predicted_ml"])) == pytest.approx((0.064, 0.128))
+
+    edit_json(found / "report.json", lambda content: content["parts"].remove("table.tex"))
+    with pytest.raises(SystemExit, match=r"table\.tex exists and is not part of an earlier report"):
+        report(found, home.root / "masks")

@@ -2,3 +2,5 @@
 
 REPORT_NAME = "report.html"
 NSD_TOLERANCE = 2.0
+PARTS_ENDING = "_parts"
+"""Of the folder that holds a report's tables and figures as files."""

@@ -1,27 +1,44 @@
-"""Scoring prediction files against their labels."""
+"""Scoring predictions against their labels."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from scipy import ndimage
 
-from nnunet_emf.errors import UserError, listing
-from nnunet_emf.images.formats import read_mask
-from nnunet_emf.images.photos import PHOTO_ENDINGS, open_picture
-from nnunet_emf.images.volumes import on_grid_of
+from nnunet_emf.dataset_conversion.scan_masks import read_label_map
+from nnunet_emf.errors import UserError, by_cause, listing
+from nnunet_emf.images.volumes import Volume, on_grid_of
 from nnunet_emf.report.metrics import Score, overlap, score
-from nnunet_emf.system.files import split_ending
 from nnunet_emf.system.machine import map_in_threads
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Box = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A case's reference and prediction, as labels on one grid."""
+
+    truth: Volume
+    found: np.ndarray
+    """Shape (z, y, x)."""
+
+
+def read_stored_labels(truth: Path, prediction: Path) -> Labels:
+    """From files that hold nnU-Net's labels as they are."""
+    reference = read_label_map(truth)
+    return Labels(reference, on_grid_of(reference, read_label_map(prediction), prediction)[0])
 
 
 @dataclass(frozen=True)
 class Pair:
     name: str
-    truth: Path
-    prediction: Path
+    read: Callable[[], Labels] = field(compare=False)
     fold: str = ""
     image: Path | None = None
 
@@ -34,9 +51,10 @@ class Classes:
     ignore: int | None = None
 
     @classmethod
-    def of(cls, labels: dict[str, Any]) -> "Classes":
-        values = {name: np.atleast_1d(value).astype(int).tolist() for name, value in labels.items() if name != "ignore"}
-        return cls({name: each for name, each in values.items() if each != [0]}, labels.get("ignore"))
+    def of(cls, labels: Mapping[str, int | list[int]]) -> "Classes":
+        values = {name: np.atleast_1d(value).astype(int).tolist() for name, value in labels.items()}
+        ignore = values.pop("ignore", [None])[0]
+        return cls({name: each for name, each in values.items() if each != [0]}, ignore)
 
 
 @dataclass(frozen=True)
@@ -45,52 +63,54 @@ class CaseResult:
     scores: dict[str, Score]
     background: tuple[int, int, int]
     voxel_ml: float | None
-    """None for a picture, whose distances are in pixels."""
+    """None for a single slice."""
+    is_picture: bool = False
+    """A picture's distances are in pixels."""
 
     def mean(self, metric: str) -> float:
         values = [value for each in self.scores.values() if not math.isnan(value := getattr(each, metric))]
         return sum(values) / len(values) if values else math.nan
 
 
-def _picture_labels(path: Path) -> np.ndarray:
-    picture = open_picture(path)[0]
-    labels = np.atleast_3d(np.asarray(picture))
-    if picture.format == "JPEG" or (labels[..., :3] != labels[..., :1]).any():
-        raise UserError(f"{path}: is a colour or JPEG mask. Make labels of it with `nnunet-emf convert photos`")
-    plane = labels[..., 0].astype(np.uint16)
-    return plane // 255 if np.isin(plane, (0, 255)).all() else plane
+def for_each_case(work: Callable[[Item], Result], cases: Sequence[Item]) -> list[Result]:
+    """Works in parallel, then raises one error that lists every problem."""
+
+    def attempt(case: Item) -> Result | UserError:
+        try:
+            return work(case)
+        except UserError as error:
+            return error
+
+    results = list(map_in_threads(attempt, cases))
+    if problems := [str(result) for result in results if isinstance(result, UserError)]:
+        raise UserError(listing("These cases cannot be evaluated:", by_cause(problems)))
+    return [result for result in results if not isinstance(result, UserError)]
 
 
-def read_labels(truth: Path, prediction: Path) -> tuple[np.ndarray, np.ndarray, tuple[float, ...]]:
-    """Both label maps, as (z, y, x) or (y, x), and their spacing."""
-    if split_ending(truth)[1] in PHOTO_ENDINGS:
-        wanted, found = _picture_labels(truth), _picture_labels(prediction)
-        if wanted.shape != found.shape:
-            raise UserError(f"{prediction}: has size {found.shape[::-1]}, and its label has {wanted.shape[::-1]}")
-        return wanted, found, (1.0, 1.0)
-    reference = read_mask(truth)
-    if len(reference.voxels) != 1:
-        raise UserError(f"{truth}: has several frames; evaluate one frame a file")
-    wanted, found = reference.voxels[0], on_grid_of(reference, read_mask(prediction), prediction)[0]
-    spacing = reference.geometry.voxel_spacing
-    return (wanted[0], found[0], spacing[1:]) if len(wanted) == 1 else (wanted, found, spacing)
+def _around(boxes: Sequence[Box | None], dimensions: int) -> Box:
+    present = [box for box in boxes if box]
+    if not present:
+        return (slice(0),) * dimensions
+    return tuple(slice(min(s.start for s in axis), max(s.stop for s in axis)) for axis in zip(*present, strict=True))
+
+
+def _score_case(pair: Pair, classes: Classes, tolerance: float) -> CaseResult:
+    labels = pair.read()
+    truth, found, spacing = labels.truth.voxels[0], labels.found, labels.truth.geometry.voxel_spacing
+    if len(truth) == 1:
+        truth, found, spacing = truth[0], found[0], spacing[1:]
+    counted = np.broadcast_to(True, truth.shape) if classes.ignore is None else truth != classes.ignore
+    # Each class is scored within its own box, so a hundred classes do not cost a hundred passes.
+    highest = max((max(values) for values in classes.values.values()), default=1)
+    boxes = [ndimage.find_objects(each, highest) for each in (truth, found)]
+    scores = {}
+    for name, values in classes.values.items():
+        box = _around([each[value - 1] for each in boxes for value in values if value], truth.ndim)
+        wanted, predicted = (np.isin(each[box], values, kind="sort") & counted[box] for each in (truth, found))
+        scores[name] = score(wanted, predicted, spacing, tolerance, truth.shape)
+    voxel_ml = math.prod(spacing) / 1000 if len(spacing) == 3 else None
+    return CaseResult(pair, scores, overlap(truth == 0, (found == 0) & counted), voxel_ml, labels.truth.is_picture)
 
 
 def score_cases(pairs: Sequence[Pair], classes: Classes, tolerance: float) -> list[CaseResult]:
-    def evaluate(pair: Pair) -> CaseResult | UserError:
-        try:
-            truth, found, spacing = read_labels(pair.truth, pair.prediction)
-        except UserError as error:
-            return error
-        counted = True if classes.ignore is None else truth != classes.ignore
-        scores = {}
-        for name, values in classes.values.items():
-            wanted, predicted = (np.isin(each, values, kind="sort") & counted for each in (truth, found))
-            scores[name] = score(wanted, predicted, spacing, tolerance)
-        voxel_ml = math.prod(spacing) / 1000 if len(spacing) == 3 else None
-        return CaseResult(pair, scores, overlap(truth == 0, (found == 0) & counted), voxel_ml)
-
-    results = list(map_in_threads(evaluate, pairs))
-    if problems := [str(result) for result in results if isinstance(result, UserError)]:
-        raise UserError(listing("These cases cannot be evaluated:", problems))
-    return [result for result in results if isinstance(result, CaseResult)]
+    return for_each_case(lambda pair: _score_case(pair, classes, tolerance), pairs)

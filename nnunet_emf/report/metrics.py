@@ -40,13 +40,18 @@ def _surfaces(masks: Sequence[np.ndarray], spacing: Sequence[float]) -> list[np.
     return [np.argwhere(mask[box] & ~ndimage.binary_erosion(mask[box])) * spacing for mask in masks]
 
 
-def score(truth: np.ndarray, found: np.ndarray, spacing: Sequence[float], tolerance: float) -> Score:
-    """HD95 is the larger of the two directions' 95th percentiles; where one mask is empty, the image's diagonal."""
+def score(
+    truth: np.ndarray, found: np.ndarray, spacing: Sequence[float], tolerance: float, shape: Sequence[int] = ()
+) -> Score:
+    """HD95 is the larger of the two directions' 95th percentiles; where one mask is empty, the image's diagonal.
+
+    `shape` is the image's, if the masks are cut out of it.
+    """
     tp, fp, fn = overlap(truth, found)
     if not tp + fp + fn:
         return Score(tp, fp, fn)
     if not (tp + fn and tp + fp):
-        return Score(tp, fp, fn, float(np.linalg.norm(np.multiply(truth.shape, spacing))), 0.0)
+        return Score(tp, fp, fn, float(np.linalg.norm(np.multiply(shape or truth.shape, spacing))), 0.0)
     first, second = _surfaces([truth, found], spacing)
     distances = [spatial.KDTree(to).query(start)[0] for start, to in ((first, second), (second, first))]
     hd95 = max(np.percentile(each, 95) for each in distances)
@@ -56,4 +61,6 @@ def score(truth: np.ndarray, found: np.ndarray, spacing: Sequence[float], tolera
 def pooled_iou_and_accuracy(counts: np.ndarray) -> tuple[float, float]:
     """The EMF-former paper's mIoU and Acc, from (cases, classes with background, [tp, fp, fn]): means over classes."""
     tp, fp, fn = counts.sum(axis=0)[counts.sum(axis=0)[:, [0, 2]].any(axis=1)].T
+    if not len(tp):  # Every voxel is to be ignored.
+        return math.nan, math.nan
     return float(np.mean(tp / (tp + fp + fn))), float(np.mean(tp / (tp + fn)))

@@ -1,19 +1,30 @@
-"""What a report covers: a data set's trained models, or a folder of predictions."""
+"""What a report covers: models with their scored cases, here a data set's trained ones."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from nnunet_emf.errors import UserError, listing
+from nnunet_emf.dataset_conversion.raw_set import read_case_details
+from nnunet_emf.errors import UserError
 from nnunet_emf.host import folders
 from nnunet_emf.host.fold_state import is_finished, summary_file
-from nnunet_emf.images.photos import PHOTO_ENDINGS
-from nnunet_emf.images.volumes import VOLUME_ENDINGS
-from nnunet_emf.report.cases import CaseResult, Classes, Pair, read_labels, score_cases
-from nnunet_emf.system.files import list_files, read_json, split_ending
+from nnunet_emf.report.cases import CaseResult, Classes, Pair, read_stored_labels, score_cases
+from nnunet_emf.report.patients import Details, case_details
+from nnunet_emf.system.files import list_files, read_json
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a model's plans say, for the methods paragraph."""
+
+    network: str
+    patch_size: list[int]
+    batch_size: int
+    spacing: list[float]
+    """Empty where images are scaled to a size in pixels."""
+    normalisations: list[str]
 
 
 @dataclass
@@ -24,6 +35,7 @@ class Model:
     cost: dict[str, float] = field(default_factory=dict)
     curves: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     """For each fold, minutes of training and the Dice on validation patches."""
+    recipe: Recipe | None = None
 
 
 @dataclass(frozen=True)
@@ -32,8 +44,11 @@ class Study:
     classes: Classes
     tolerance: float
     models: list[Model]
-    details: dict[str, dict[str, Any]]
-    """The converter's cases.json, where there is one."""
+    details: Details
+    notes: list[str] = field(default_factory=list)
+    """What was concluded from the files, for the user to check."""
+    reference: str = ""
+    """The data set's citation."""
 
     def patient(self, case: CaseResult) -> str:
         return str(self.details.get(case.pair.name, {}).get("patient", case.pair.name))
@@ -50,13 +65,38 @@ def _add_training(model: Model, folds: list[Path], channels: int) -> None:
         model.curves[fold.name.removeprefix("fold_")] = (minutes, np.array(log["mean_fg_dice"], float))
     network, configuration = load_network(folds[-1], checkpoint)
     model.cost["minutes"] = float(np.mean([minutes[-1] for minutes, _ in model.curves.values()]))
+    model.recipe = Recipe(
+        network=type(network).__name__,
+        patch_size=configuration["patch_size"],
+        batch_size=configuration["batch_size"],
+        spacing=configuration["spacing"] if Layout.of(configuration).scaling == "spacing" else [],
+        normalisations=configuration["normalization_schemes"],
+    )
     if "previous_stage" not in configuration:  # a cascade's cost is more than its own network's
         channels *= len(Layout.of(configuration).slice_offsets)
         cost = measure_cost(network, (channels, *configuration["patch_size"]))
         model.cost |= {"parameters": cost.parameters, "gmac_per_patch": cost.operations / 1e9}
 
 
-def study_dataset(dataset: str, tolerance: float) -> Study:
+def _different_folds(splits: Path) -> list[int]:
+    """A set of fewer than five patients repeats its folds."""
+    stored = read_json(splits) if splits.is_file() else range(5)
+    return [number for number, split in enumerate(stored) if stored.index(split) == number]
+
+
+def _validation_pairs(folds: list[Path], labels: Path, images: Path, ending: str) -> list[Pair]:
+    pairs: dict[str, Pair] = {}
+    for fold in folds:
+        for file in list_files(summary_file(fold).parent):
+            if file.name.endswith(ending):
+                name, read = file.name.removesuffix(ending), partial(read_stored_labels, labels / file.name, file)
+                pairs.setdefault(
+                    name, Pair(name, read, fold.name.removeprefix("fold_"), images / f"{name}_0000{ending}")
+                )
+    return list(pairs.values())
+
+
+def study_dataset(dataset: str, tolerance: float, group: str | None = None) -> Study:
     """Each finished fold's validation cases, before any post-processing."""
     raw, results = (folders.folder(variable) / dataset for variable in (folders.RAW, folders.RESULTS))
     labels = folders.folder(folders.PREPROCESSED) / dataset / "gt_segmentations"
@@ -67,62 +107,20 @@ def study_dataset(dataset: str, tolerance: float) -> Study:
     description = read_json(found[0] / "dataset.json")
     classes, ending = Classes.of(description["labels"]), description["file_ending"]
     splits = labels.with_name("splits_final.json")
-    expected = {f"fold_{number}" for number in range(len(read_json(splits)) if splits.is_file() else 5)}
+    expected = {f"fold_{number}" for number in _different_folds(splits)}
 
     models = []
     for folder in found:
         folds = [folder / name for name in sorted(expected | {fold.name for fold in folder.glob("fold_*")})]
         scored = [fold for fold in folds if is_finished(fold) and fold.name != "fold_all"]
-        pairs = {
-            name: Pair(name, labels / file.name, file, fold.name[5:], raw / "imagesTr" / f"{name}_0000{ending}")
-            for fold in scored
-            for file in list_files(summary_file(fold).parent)
-            if file.name.endswith(ending) and (name := file.name.removesuffix(ending))
-        }
-        model = Model(folder.name, score_cases(list(pairs.values()), classes, tolerance))
+        pairs = _validation_pairs(scored, labels, raw / "imagesTr", ending)
+        model = Model(folder.name, score_cases(pairs, classes, tolerance))
         for fold in (fold for fold in folds if fold not in scored):
             reason = "trained on every case" if is_finished(fold) else "unfinished" if fold.is_dir() else "not started"
             model.unscored_folds[fold.name.removeprefix("fold_")] = reason
         if scored:
             _add_training(model, scored, len(description.get("channel_names") or description["modality"]))
         models.append(model)
-    return Study(dataset, classes, tolerance, models, _details(raw))
-
-
-def _details(raw: Path) -> dict[str, dict[str, Any]]:
-    return read_json(raw / "cases.json") if (raw / "cases.json").is_file() else {}
-
-
-def _masks_in(folder: Path) -> dict[str, Path]:
-    files = defaultdict(list)
-    for file in list_files(folder):
-        stem, ending = split_ending(file)
-        if ending in (*VOLUME_ENDINGS, *PHOTO_ENDINGS) and not stem.endswith((".overlay", ".cutout")):
-            files[file.relative_to(folder).with_name(stem).as_posix()].append(file)
-    if clashes := [" and ".join(map(str, each)) for each in files.values() if len(each) > 1]:
-        raise UserError(listing("These files have one case name:", clashes))
-    return {name: each[0] for name, each in files.items()}
-
-
-def study_folders(predictions: Path, labels: Path, dataset: str | None, tolerance: float) -> Study:
-    """Classes come from the raw data set, if one is named; else each label value is one."""
-    found, wanted = _masks_in(predictions), _masks_in(labels)
-    if strays := [str(file) for name, file in found.items() if name not in wanted]:
-        raise UserError(listing(f"These predictions have no label in {labels}:", strays))
-    if not found:
-        raise UserError(f"{predictions} holds no mask.")
-    raw = folders.folder(folders.RAW) / dataset if dataset else None
-    pairs = [
-        Pair(name, wanted[name], file, image=next(raw.glob(f"images*/{name}_0000.*"), None) if raw else None)
-        for name, file in found.items()
-    ]
-    if raw:
-        classes = Classes.of(read_json(raw / "dataset.json")["labels"])
-    else:
-        values = {
-            int(v) for pair in pairs for each in read_labels(pair.truth, pair.prediction)[:2] for v in np.unique(each)
-        }
-        classes = Classes.of({f"label {value}": value for value in sorted(values)})
-    model = Model(predictions.resolve().name, score_cases(pairs, classes, tolerance))
-    title = f"{dataset or model.name}: {len(found)} of {len(wanted)} labelled cases"
-    return Study(title, classes, tolerance, [model], _details(raw) if raw else {})
+    label_of = {case.pair.name: labels / case.pair.name for model in models for case in model.cases}
+    details, notes = case_details(label_of, read_case_details(raw), group)
+    return Study(dataset, classes, tolerance, models, details, notes, str(description.get("reference", "")))

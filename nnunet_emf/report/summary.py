@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from nnunet_emf.images.photos import PHOTO_ENDINGS
 from nnunet_emf.report.cases import CaseResult
 from nnunet_emf.report.clinical import clinical_measures
-from nnunet_emf.report.metrics import METRICS, pooled_iou_and_accuracy
+from nnunet_emf.report.methods import methods, versions
+from nnunet_emf.report.metrics import METRICS, Score, pooled_iou_and_accuracy
 from nnunet_emf.report.models import Model, Study
 
 GENERATOR = "nnunet-emf report"
@@ -62,6 +62,12 @@ def _agreement(pairs: dict[str, np.ndarray]) -> dict[str, Any]:
     return {"count": len(errors), "bias": float(bias), **limits, "subjects": subjects}
 
 
+def _volumes(study: Study, case: CaseResult, score: Score) -> dict[str, float]:
+    """A partly labelled case has none."""
+    voxel_ml = case.voxel_ml if case.voxel_ml and study.classes.ignore is None else math.nan
+    return {"reference_ml": (score.tp + score.fn) * voxel_ml, "predicted_ml": (score.tp + score.fp) * voxel_ml}
+
+
 def _model(study: Study, model: Model) -> dict[str, Any]:
     folds = sorted({case.pair.fold for case in model.cases} - {""})
     return {
@@ -74,6 +80,7 @@ def _model(study: Study, model: Model) -> dict[str, Any]:
         "cases": [
             {"case": case.pair.name, "patient": study.patient(case), "fold": case.pair.fold, "class": name}
             | {"dice": score.dice, "iou": score.iou, **asdict(score)}
+            | _volumes(study, case, score)
             for case in model.cases
             for name, score in case.scores.items()
         ],
@@ -100,11 +107,14 @@ def compare(study: Study, first: Model, second: Model) -> dict[str, Any] | None:
 
 
 def summarise(study: Study) -> dict[str, Any]:
-    pictures = any(case.pair.truth.suffix.lower() in PHOTO_ENDINGS for m in study.models for case in m.cases)
+    unit = "pixels" if any(case.is_picture for model in study.models for case in model.cases) else "mm"
     return {
         "generator": GENERATOR,
         "title": study.title,
-        "unit": "pixels" if pictures else "mm",
+        "unit": unit,
+        "versions": versions(),
+        "notes": study.notes,
+        "methods": methods(study, unit),
         "nsd_tolerance": study.tolerance,
         "models": [_model(study, model) for model in study.models],
         "comparisons": [each for pair in combinations(study.models, 2) if (each := compare(study, *pair))],
