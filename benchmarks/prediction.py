@@ -15,6 +15,7 @@ from common import SETS, DataSet, Usage, heading, make_parser, parse, row, run, 
 from nnunet_emf import Predictor
 from nnunet_emf.host import folders
 from nnunet_emf.host.reader import EMFImageIO
+from nnunet_emf.images.formats import known_ending
 from nnunet_emf.measures.agreement import mean_dice
 
 
@@ -31,7 +32,7 @@ def exported(model: Path) -> Path:
 
 
 def agreement(first: Path, second: Path) -> str:
-    masks = [file.name for file in second.iterdir()]
+    masks = [file.name for file in second.iterdir() if known_ending(file)]
     read = EMFImageIO().read_seg
     return f"{mean_dice((read(str(first / name))[0], read(str(second / name))[0]) for name in masks):.4f}"
 

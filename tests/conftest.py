@@ -1,5 +1,6 @@
 import os
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,15 @@ def real_data():
     folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("the real data sets are not beside the checkout, in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """Two tiny trained models, as folders and exports, with a scan for each. No test may change them."""
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(Path(__file__).with_name("released") / "format1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
     return folder
 
 

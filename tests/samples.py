@@ -12,6 +12,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import pytest
 from PIL import Image
 
 from nnunet_emf.cli import main
@@ -40,6 +41,16 @@ FORKS.set_forkserver_preload(
 def cli(*arguments):
     """nnunet-emf in this process. A failure raises SystemExit with the message."""
     main([str(argument) for argument in arguments])
+
+
+def predict(model, source, output, *options):
+    cli("predict", "-m", model, "-i", source, "-o", output, *options)
+
+
+def failure(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        predict(*arguments)
+    return str(stop.value)
 
 
 def _enter(folder, log, command, arguments, environment, prepare):

@@ -40,7 +40,7 @@ def test_a_model_trained_on_the_gpu_predicts_alike_everywhere(lab, fresh, traine
     fresh.run("nnunet-emf", "export", "-m", model, "-o", tmp_path / "model.onnx")
     fresh.run("nnunet-emf", "predict", "-m", tmp_path / "model.onnx", "-i", images, "-o", tmp_path / "export")
     for other in ("stock", "export"):
-        pairs = [(voxels(file), voxels(tmp_path / other / file.name)) for file in (tmp_path / "gpu").iterdir()]
+        pairs = [(voxels(file), voxels(tmp_path / other / file.name)) for file in (tmp_path / "gpu").glob("*.nii.gz")]
         assert len(pairs) == 4
         assert mean_dice(pairs) > 0.995
     assert next(Predictor(model).networks[0].parameters()).is_cuda

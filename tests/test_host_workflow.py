@@ -142,7 +142,9 @@ def test_ignore_and_region_labels(lab, fresh, partly_labelled, regions, tmp_path
     fresh.run("nnunet-emf", "predict", "-m", model, "-i", partly_labelled / "imagesTs", "-o", tmp_path / "fast")
     assert dice_on_test_cases(lab, tmp_path / "stock") > 0.6
     assert (
-        mean_dice((voxels(file), voxels(tmp_path / "stock" / file.name)) for file in (tmp_path / "fast").iterdir())
+        mean_dice(
+            (voxels(file), voxels(tmp_path / "stock" / file.name)) for file in (tmp_path / "fast").glob("*.nii.gz")
+        )
         > 0.995
     )
     fresh.run("nnunet-emf", "report", 3)

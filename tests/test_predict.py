@@ -11,7 +11,7 @@ import pytest
 import SimpleITK as sitk
 from dicom_samples import Study, save_all
 from PIL import Image
-from samples import blob, cli, edit_json, load_json, photo_of, pixels, save_nifti, snapshot, voxels
+from samples import blob, edit_json, failure, load_json, photo_of, pixels, predict, save_nifti, snapshot, voxels
 
 from nnunet_emf import Predictor
 from nnunet_emf.errors import UserError
@@ -32,16 +32,6 @@ def scan():
 def folders(tmp_path):
     (tmp_path / "in").mkdir()
     return tmp_path / "in", tmp_path / "out"
-
-
-def predict(model, source, output, *options):
-    cli("predict", "-m", model, "-i", source, "-o", output, *options)
-
-
-def failure(*arguments):
-    with pytest.raises(SystemExit) as stop:
-        predict(*arguments)
-    return str(stop.value)
 
 
 def test_masks_agree_with_nnunetv2_predict(lab, volume_model, volume_export, folders, tmp_path):
@@ -145,7 +135,7 @@ def test_bad_files_are_named_and_the_others_finish(volume_export, scan, folders)
         "photo.png: this model takes",
     )
     assert [cause for cause in causes if cause not in message] == []
-    assert [file.name for file in output.iterdir()] == ["good.nii.gz"]
+    assert [file.name for file in output.glob("*.gz")] == ["good.nii.gz"]
 
 
 def test_nan_stops_nnunetv2_predict_by_name(lab, volume_model, scan, folders):
@@ -160,7 +150,7 @@ def test_inputs_and_other_files_are_never_overwritten(volume_export, scan, folde
     before = snapshot(source.parent)
     assert "is the input folder" in failure(volume_export, source, source, "--overwrite")
     assert "would replace the input" in failure(volume_export, source / "a.nii.gz", source, "--overwrite")
-    assert "is not a prediction of nnunet-emf" in failure(volume_export, source, output)
+    assert "is not a prediction" in failure(volume_export, source, output)
     assert snapshot(source.parent) == before
 
 
@@ -180,7 +170,7 @@ def test_shards_share_the_work_and_a_rerun_skips_it(volume_export, scan, folders
     for number in range(5):
         save_nifti(source / f"case{number}_0000.nii.gz", scan[0], AFFINE)
     predict(volume_export, source, output, "--shard", "1/2")
-    assert sorted(file.name for file in output.iterdir()) == ["case1.nii.gz", "case3.nii.gz"]
+    assert sorted(file.name for file in output.glob("*.gz")) == ["case1.nii.gz", "case3.nii.gz"]
     predict(volume_export, source, output, "--skip-existing")
     assert "Wrote 3 masks" in capsys.readouterr().out
 

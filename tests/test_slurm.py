@@ -115,7 +115,7 @@ def test_five_folds_with_one_requeued_end_in_a_summary_and_predictions(cluster):
     assert "Requeued job" in log and "Stopped by SIG" in log and " --c\n" in log
     assert len(load_json(model / "crossval_results_folds_0_1_2_3_4/summary.json")["metric_per_case"]) == 10
     assert load_json(model.parent / "report.json")["models"][0]["unscored_folds"] == {}
-    assert len(list((cluster.root / "masks").iterdir())) == 4
+    assert len(list((cluster.root / "masks").glob("*.nii.gz"))) == 4
     assert cluster.command("status", 1).count("finished") == 5
     assert "Everything is finished already" in cluster.command(*run)
     (model / "crossval_results_folds_0_1_2_3_4/postprocessing.json").unlink()

@@ -31,7 +31,7 @@ def add_commands(commands: Any) -> None:
     predict.add_argument("--overlays", action="store_true", help="also write NAME.overlay.png")
     predict.add_argument("--cutouts", action="store_true", help="also write NAME.cutout.png, the object alone")
     predict.add_argument("--no-palette", dest="palette", action="store_false", help="grey PNG masks, as nnU-Net's")
-    predict.add_argument("--skip-existing", action="store_true", help="skip scans that have their outputs")
+    predict.add_argument("--skip-existing", action="store_true", help="skip scans that this model has segmented")
     predict.add_argument("--shard", type=shard, default=(0, 1), metavar="I/N", help="part I, from 0, of N parts")
     add_device(predict)
 

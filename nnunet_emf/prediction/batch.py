@@ -1,27 +1,19 @@
 """Segmenting many files, where one bad file stops no other."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import hashlib
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from zipfile import BadZipFile, ZipFile
-
-import numpy as np
-from PIL import Image
 
 from nnunet_emf.errors import UserError, by_cause, listing
-from nnunet_emf.images.formats import format_of, write_image
-from nnunet_emf.images.overlay import PALETTE, fullest_slice, overlay
-from nnunet_emf.images.photos import save_picture, to_eight_bits
+from nnunet_emf.images.formats import format_of
 from nnunet_emf.images.volumes import Volume
 from nnunet_emf.prediction.jobs import Job, find_work
-from nnunet_emf.prediction.predictor import Predictor, Segmentation
-from nnunet_emf.system.files import atomic_write
+from nnunet_emf.prediction.outputs import CUTOUT, EXTRAS, OVERLAY, PROBABILITIES, Segmented, save_mask
+from nnunet_emf.prediction.predictor import Predictor
+from nnunet_emf.system.ledger import Ledger, Origin, digest_of
 from nnunet_emf.system.machine import file_workers, map_in_threads
 from nnunet_emf.system.progress import progress_bar
 
-_NOTE = "predicted by nnunet-emf"
 _LARGE_FILE_BYTES = 50 << 20
 
 
@@ -36,58 +28,71 @@ class Options:
     shard: tuple[int, int] = (0, 1)
     """This job's index, from 0, and the number of jobs."""
 
-
-def _save_mask(path: Path, image: Volume, result: Segmentation, palette: bool) -> None:
-    if path.suffix == ".png":
-        save_picture(path, result.labels, PALETTE if palette and result.labels.dtype == np.uint8 else None, _NOTE)
-    else:
-        write_image(path, result.as_volume(), _NOTE)
+    @property
+    def extras(self) -> list[str]:
+        wishes = {PROBABILITIES: self.probabilities, OVERLAY: self.overlays, CUTOUT: self.cutouts}
+        return [ending for ending, is_wanted in wishes.items() if is_wanted]
 
 
-def _save_probabilities(path: Path, image: Volume, result: Segmentation) -> None:
-    np.savez_compressed(path, probabilities=np.asarray(result.probabilities))
-    with ZipFile(path, "a") as archive:
-        archive.comment = _NOTE.encode()
+class _Batch:
+    def __init__(self, predictor: Predictor, ledger: Ledger, options: Options):
+        self._predictor, self._ledger, self._options = predictor, ledger, options
+        self._model = predictor.digest()
 
+    def run(self, job: Job) -> str | bool:
+        """Whether the mask was written, or what went wrong."""
+        try:
+            return job.problem or self._predict(job)
+        except UserError as error:
+            return str(error)
+        except Exception as error:  # Whatever one scan raises, the others finish.
+            return f"{job.files[0]}: {error!r}"
 
-def _probabilities_note(path: Path) -> str:
-    with suppress(BadZipFile), ZipFile(path) as archive:
-        return archive.comment.decode(errors="replace")
-    return ""
+    def _predict(self, job: Job) -> bool:
+        options = self._options
+        scan, image = self._identify(job)
+        origin = Origin(scan, self._model)
+        extras = {job.beside(ending): ending for ending in options.extras + self._outdated_extras(job, origin)}
+        origins = dict.fromkeys(extras, origin)
+        origins[job.mask] = origin if options.palette else Origin(scan, f"{self._model} without a palette")
+        if options.skip_existing and all(self._origin_of(path) == wanted for path, wanted in origins.items()):
+            return False
+        for path in () if options.overwrite else origins:
+            self._ledger.check_replaceable(path, origin)
 
+        image = image or self._predictor.read(job.files)
+        result = self._predictor.segment(image, PROBABILITIES in extras.values(), job.files[0])
+        segmented = Segmented(job.files, image, result)
+        with self._ledger.writing(origins, options.overwrite) as unfinished:
+            save_mask(unfinished[job.mask], segmented, options.palette)
+            for path, ending in extras.items():
+                EXTRAS[ending](unfinished[path], segmented)
+        return True
 
-def _as_picture(image: Volume) -> Image.Image:
-    """Colours where there are any, and otherwise the first channel."""
-    shown = image.voxels[:3, 0].transpose(1, 2, 0) if len(image.voxels) in (3, 4) else image.voxels[0, 0]
-    return Image.fromarray(to_eight_bits(shown))
+    def _identify(self, job: Job) -> tuple[str, Volume | None]:
+        """The scan's digest, and the scan itself if it had to be read: its voxels or spacing lie in other files."""
+        digest = digest_of(job.files)
+        kind = format_of(job.files[0])
+        is_tiff_stack = kind.module == "tiff" and not self._predictor.spec.takes_pictures
+        if not kind.data_endings and not is_tiff_stack:
+            return digest, None
+        image = self._predictor.read(job.files)
+        total = hashlib.sha256(f"{digest} {image.geometry.spacing}".encode())
+        total.update(image.voxels.ravel().data)
+        return total.hexdigest(), image
 
+    def _origin_of(self, path: Path) -> Origin | None:
+        entry = self._ledger.untouched(path)
+        return entry.origin if entry else None
 
-def _save_overlay(path: Path, image: Volume, result: Segmentation, is_picture: bool) -> None:
-    labels = result.as_volume().voxels[0]
-    picture, plane = (_as_picture(image), labels[0]) if is_picture else fullest_slice(image.voxels[0], labels)
-    save_picture(path, np.asarray(overlay(picture, plane, int(np.clip(max(picture.size), 512, 1600)))), note=_NOTE)
-
-
-def _save_cutout(path: Path, image: Volume, result: Segmentation) -> None:
-    """What is cut away is erased, not just hidden: it may be a face."""
-    pixels = np.asarray(_as_picture(image).convert("RGBA")) * (result.labels > 0)[..., None]
-    save_picture(path, pixels, note=_NOTE)
-
-
-def _outputs(job: Job, options: Options, pictures: bool) -> dict[Path, Callable[[Path, Volume, Segmentation], None]]:
-    """The mask comes last, so a mask on disk means that the job is done."""
-    outputs: dict[Path, Callable[[Path, Volume, Segmentation], None]] = {}
-    if options.probabilities:
-        outputs[job.beside(".npz")] = _save_probabilities
-    if options.overlays:
-        outputs[job.beside(".overlay.png")] = partial(_save_overlay, is_picture=pictures)
-    if options.cutouts:
-        outputs[job.beside(".cutout.png")] = _save_cutout
-    return outputs | {job.mask: partial(_save_mask, palette=options.palette)}
-
-
-def _is_own(path: Path) -> bool:
-    return (_probabilities_note(path) if path.suffix == ".npz" else format_of(path).note(path)) == _NOTE
+    def _outdated_extras(self, job: Job, origin: Origin) -> list[str]:
+        """An earlier run's overlay or probabilities would pass for the new mask's, so they are made again too."""
+        endings = []
+        for ending in EXTRAS:
+            earlier = self._origin_of(job.beside(ending))
+            if earlier and earlier != origin and (earlier.scan == origin.scan or self._options.overwrite):
+                endings.append(ending)
+        return endings
 
 
 def predict_files(predictor: Predictor, source: Path, output: Path, options: Options) -> tuple[int, list[str]]:
@@ -98,31 +103,10 @@ def predict_files(predictor: Predictor, source: Path, output: Path, options: Opt
     if work.remarks:
         print(listing("Note:", by_cause(work.remarks)))
     jobs = work.jobs[options.shard[0] :: options.shard[1]]
-
-    def run(job: Job) -> str | bool:
-        outputs = _outputs(job, options, predictor.spec.takes_pictures)
-        try:
-            if job.problem:
-                return job.problem
-            existing = [path for path in outputs if path.exists()]
-            if options.skip_existing and len(existing) == len(outputs):
-                return False
-            if not options.overwrite and (foreign := [path for path in existing if not _is_own(path)]):
-                return f"{foreign[0]}: exists and is not a prediction of nnunet-emf; --overwrite replaces it"
-            image = predictor.read(job.files)
-            result = predictor.segment(image, options.probabilities, job.files[0])
-            job.mask.parent.mkdir(parents=True, exist_ok=True)
-            for path, save in outputs.items():
-                with atomic_write(path) as unfinished:
-                    save(unfinished, image, result)
-        except UserError as error:
-            return str(error)
-        except Exception as error:  # Whatever one scan raises, the others finish.
-            return f"{job.files[0]}: {error!r}"
-        return True
+    batch = _Batch(predictor, Ledger(output.resolve()), options)
 
     # Small scans overlap their reading and writing with the network; large ones would multiply the memory.
     largest = max((sum(file.stat().st_size for file in job.files if file.exists()) for job in jobs), default=0)
     threads = 1 if largest > _LARGE_FILE_BYTES else file_workers() + 1
-    results = list(progress_bar(map_in_threads(run, jobs, threads), "Predicting", total=len(jobs)))
+    results = list(progress_bar(map_in_threads(batch.run, jobs, threads), "Predicting", total=len(jobs)))
     return results.count(True), [result for result in results if isinstance(result, str)]

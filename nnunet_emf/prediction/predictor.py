@@ -1,5 +1,6 @@
 """Segmenting images from Python."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -18,6 +19,7 @@ from nnunet_emf.pipeline.restoring import blank_results, restore
 from nnunet_emf.pipeline.spec import ModelSpec
 from nnunet_emf.pipeline.tiles import Backend, Tiler
 from nnunet_emf.prediction.onnx_backend import OnnxBackend
+from nnunet_emf.system.ledger import digest_of
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -74,7 +76,19 @@ class Predictor:
             self._pixel_graph = backend
             if self.spec.mirror_axes and not mirror:
                 raise UserError("This export has its mirroring built in. Export the model again.")
-        self.tiler = Tiler(backend, self.spec.patch_size, self.spec.mirror_axes if mirror else ())
+        self._model = Path(model).absolute()
+        self._mirror_axes = self.spec.mirror_axes if mirror else []
+        self.tiler = Tiler(backend, self.spec.patch_size, self._mirror_axes)
+
+    def digest(self) -> str:
+        """Changes with all that decides a mask: the weights, folds, mirroring, and steps before and after."""
+        total = hashlib.sha256(replace(self.spec, mirror_axes=self._mirror_axes).to_json().encode())
+        if not self.networks:
+            total.update(digest_of([self._model]).encode())
+        for network in self.networks:
+            for weights in network.state_dict().values():
+                total.update(weights.cpu().numpy().tobytes())
+        return total.hexdigest()
 
     def predict(
         self,
