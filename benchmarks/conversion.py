@@ -8,6 +8,14 @@ from common import SETS, heading, make_parser, parse, row, run
 from nnunet_emf.system.files import list_files, read_json, write_json
 
 COPIES = range(10)
+# Folders that are converted as a user's own would be: the kind of conversion, and the folder of masks.
+STUDIES = {
+    "abdomen-ct": ("volumes", "labels"),
+    "neck-ct": ("volumes", "labels"),
+    "brain": ("volumes", "labels"),
+    "polyps": ("photos", "masks"),
+    "vessels": ("photos", "masks"),
+}
 
 
 def copy_name(path: Path, copy: int) -> Path:
@@ -35,19 +43,29 @@ def tenfold(source: Path, target: Path) -> Path:
     return target
 
 
+def source_arguments(name: str, folder: Path) -> list[object]:
+    if name in SETS:
+        return [name, folder]
+    kind, masks = STUDIES[name]
+    return [kind, "--images", folder / "images", "--masks", folder / masks, "--name", name]
+
+
 def main() -> None:
-    options = parse(make_parser(__doc__))
+    parser = make_parser(__doc__)
+    parser.add_argument("--studies", nargs="*", choices=STUDIES, default=list(STUDIES), help="more folders in the data")
+    options = parse(parser)
     scratch = options.work / "conversion"
+    sources = {name: options.data / SETS[name].download for name in options.sets}
+    sources |= {name: options.data / name for name in options.studies if (options.data / name).is_dir()}
     heading("Set", "Seconds", "Peak MB", "Ten copies: time", "Ten copies: memory")
-    for kind in options.sets:
+    for name, source in sources.items():
         shutil.rmtree(scratch, ignore_errors=True)
-        source = options.data / SETS[kind].download
         once, ten = (
-            run("nnunet-emf", "convert", kind, folder, "--id", 900 + number, nnUNet_raw=scratch / "raw")
-            for number, folder in enumerate((source, tenfold(source, scratch / "copies")))
+            run("nnunet-emf", "convert", *source_arguments(name, folder), "--id", number, nnUNet_raw=scratch / "raw")
+            for number, folder in enumerate((source, tenfold(source, scratch / "copies")), 900)
         )
         ratios = (f"{ten.seconds / once.seconds:.1f}x", f"{ten.megabytes / once.megabytes:.2f}x")
-        row(kind, f"{once.seconds:.1f}", f"{once.megabytes:.0f}", *ratios)
+        row(name, f"{once.seconds:.1f}", f"{once.megabytes:.0f}", *ratios)
     shutil.rmtree(scratch)
 
 

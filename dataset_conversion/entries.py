@@ -26,6 +26,7 @@ class Selection:
 
     root: Path
     files: list[Path]
+    is_pattern: bool = False
 
     @classmethod
     def of(cls, given: Path) -> "Selection":
@@ -40,7 +41,8 @@ class Selection:
         matches = [path for path in matches if not any(map(is_clutter, path.relative_to(root).parts))]
         if not matches:
             raise UserError(f"Nothing matches {given}.")
-        return cls(root, sorted({file for path in matches for file in (list_files(path) if path.is_dir() else [path])}))
+        files = {file for path in matches for file in (list_files(path) if path.is_dir() else [path])}
+        return cls(root, sorted(files), is_pattern=True)
 
 
 @dataclass
@@ -116,7 +118,7 @@ def find_entries(images: Selection, masks: Selection | None, pictures: bool) -> 
         mask_files = [file for file in masks.files if file in lost_by_images or file not in shared]
         found.images = _list_entries(image_files, images.root, pictures, found)
         found.masks = _list_entries(mask_files, masks.root, pictures, found)
-        if lost_by_images and not all(map(_says_mask, found.images)):  # masks that were not chosen
+        if masks.is_pattern and lost_by_images and not all(map(_says_mask, found.images)):  # masks that were not chosen
             found.images = [entry for entry in found.images if not _says_mask(entry)]
     found.images = [entry for entry in found.images if not is_segmentation(entry)]
     if not found.problems:

@@ -1,6 +1,6 @@
 """From the folders that the user names to the pairs of a training set and a test set."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nnunet_emf.dataset_conversion.dicom_entries import pair_scans
@@ -28,7 +28,7 @@ class Layout:
 
 
 def _without(selection: Selection, files: set[Path]) -> Selection:
-    return Selection(selection.root, [file for file in selection.files if file not in files])
+    return replace(selection, files=[file for file in selection.files if file not in files])
 
 
 def _add_pairs(images: Selection, masks: Selection | None, pictures: bool, layout: Layout) -> list[Pair]:

@@ -15,7 +15,7 @@ _HIPPOCAMPUS = re.compile(r"hippocampus_(\d{3})(?!\d)")
 _NUMBERED = "slice|frame|visit|ses|session|day|week|view|patch|tile|site|cent(?:er|re)|hospital|batch|fold|class|part"
 _UNNUMBERED = (
     "left|right|od|os|pre|post|before|after|baseline|followup|train(?:ing)?|test(?:ing)?|val(?:id|idation)?|"
-    "benign|malignant|normal|abnormal|healthy|controls?|positive|negative|img|images?|photos?|dsc"
+    "benign|malignant|normal|abnormal|healthy|controls?|positive|negative|img|images?|photos?|dsc|scan|sample"
 )
 _NOT_A_PERSON = re.compile(
     rf"(?<![^\W_])(?:(?:{_NUMBERED})[-_ ]?(?:\d+|[a-z](?![a-z]))|(?:{_UNNUMBERED})(?![^\W\d_])|[lr](?=[-_/ \d]))"
@@ -59,10 +59,10 @@ def _from_first_difference(names: Sequence[Words]) -> list[Words]:
     return [name[start:] for name in names]
 
 
-def _are_collections(heads: Sequence[str]) -> bool:
-    """A few words that each start many names, as the names of hospitals or diseases do."""
-    count = len(set(heads))
-    return count < FOLDS and all(head.isalpha() for head in heads) and len(heads) > _MANY_CASES * count
+def _without_collections(names: Sequence[Words]) -> list[Words]:
+    """Drops a first word that starts very many names, as the name of a hospital or a disease does."""
+    uses = Counter(name[0] for name in names if name and name[0].isalpha())
+    return _from_first_difference([name[1:] if name and uses[name[0]] > _MANY_CASES else name for name in names])
 
 
 def _word_pattern(place: int) -> str:
@@ -96,13 +96,14 @@ def guess_patients(names: Sequence[str]) -> Guess:
     """
     rests = _from_first_difference([words_of(_NOT_A_PERSON.sub(" ", folded(name))) for name in names])
     has_folders = len({name.rpartition("/")[0] for name in names}) > 1
-    if not has_folders and _are_collections(_first_words(rests)):
-        rests = _from_first_difference([rest[1:] for rest in rests])
+    if not has_folders:
+        rests = _without_collections(rests)
     heads = _first_words(rests)
 
     hints = [match[1] for name in names if (match := _HINTS_AT_PATIENT.search(folded(name)))]
     hints_are_people = len(hints) == len(names) and len(set(hints)) >= FOLDS
-    if hints_are_people and (not has_folders or len(set(heads)) < FOLDS):
+    is_one_person = len(hints) == len(names) and len(set(hints)) == 1
+    if is_one_person or (hints_are_people and (not has_folders or len(set(heads)) < FOLDS)):
         heads = hints
 
     patients = [head or name for head, name in zip(heads, names, strict=True)]

@@ -15,11 +15,11 @@ from nnunet_emf.images.overlay import fullest_slice
 from nnunet_emf.images.volumes import Volume, on_grid_of
 
 
-def read_scan(case: Case) -> Volume:
-    """The case's sequences as channels."""
-    first, *others = [read_image(entry.files) for entry in case.images]
-    channels = [on_grid_of(first, other, entry.path) for other, entry in zip(others, case.images[1:], strict=True)]
-    return Volume(np.concatenate([first.voxels, *channels]), first.geometry) if others else first
+def read_scan(case: Case, channels: int | None = None) -> Volume:
+    """The case's sequences as channels. `channels` is their number, where a description gives it."""
+    first, *others = [read_image(entry.files, channels) for entry in case.images]
+    aligned = [on_grid_of(first, other, entry.path) for other, entry in zip(others, case.images[1:], strict=True)]
+    return Volume(np.concatenate([first.voxels, *aligned]), first.geometry) if others else first
 
 
 @dataclass(kw_only=True)
@@ -27,7 +27,7 @@ class ScanSource(Source):
     file_ending: str = ".nii.gz"
 
     def _read_image(self, case: Case) -> Volume:
-        image = read_scan(case)
+        image = read_scan(case, len(self.channels))
         if len(image.voxels) != len(self.channels):
             path = case.images[0].path
             raise UserError(f"{path}: has {len(image.voxels)} channels or frames, not {len(self.channels)}")

@@ -10,6 +10,7 @@ from PIL import Image
 
 from nnunet_emf.dataset_conversion.cases import Case, Source, case_name, with_own_test_names
 from nnunet_emf.dataset_conversion.inferred_classes import ALL_EMPTY
+from nnunet_emf.dataset_conversion.modality import channel_name
 from nnunet_emf.dataset_conversion.patients import with_patients, with_test_patients
 from nnunet_emf.dataset_conversion.raw_set import CASES_FILE, find_raw_set
 from nnunet_emf.dataset_conversion.replacing import check_id, find_outdated, staged
@@ -143,6 +144,8 @@ def give_folds(dataset: str, overwrite: bool, group: str | None) -> str:
     """Checks a raw set, and adds only its patients and folds. Returns a summary for the user."""
     root = folders.folder(folders.RAW) / dataset
     source = find_raw_set(root)
+    if misspelt := [name for name in source.channels if channel_name(name) == "CT" and name != name.strip()]:
+        source.problems.append(f'{root / "dataset.json"}: nnU-Net does not know {misspelt[0]!r} for CT; write "CT"')
     training = _check(source, group)
     counts = np.array(list(map_in_threads(lambda c: _count_labels(source.read(c)[1], len(source.labels)), training)))
     splits = _splits(source, training, counts)

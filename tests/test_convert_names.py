@@ -145,6 +145,7 @@ def test_three_people_are_three_patients(naming):
         [f"ISIC_{n:07d}" for n in range(9)],
         [f"{['benign', 'malignant'][n % 2]}/{n}" for n in range(9)],
         [f"{['CHNCXR', 'MCUCXR'][n % 2]}_{n:04d}_0" for n in range(60)],
+        ["extra", "old", "redo", "x", *(f"knee_{n}" for n in range(30))],
     ],
 )
 def test_other_names_are_a_patient_each(names):
@@ -158,6 +159,10 @@ def test_doubt_comes_with_the_pattern_that_settles_it(names, patients):
     (doubt,) = patients_by_name(names, None)[1]
     pattern = re.search("--group '(.*?)'", doubt)[1]
     assert len(set(patients_by_name(names, pattern)[0])) == patients
+
+
+def test_the_slices_of_one_case_are_one_patient():
+    assert len(set(patients_by_name([f"case01_slice{n}" for n in range(9)], None)[0])) == 1
 
 
 def test_a_refusal_gives_examples_and_a_count_of_each_cause():

@@ -203,3 +203,16 @@ def test_download_checks_its_checksum(home, task):
         finally:
             server.shutdown()
     assert load_json(home.raw / "Dataset004_Hippocampus/dataset.json")["numTraining"] == 5
+
+
+def test_a_modality_with_spaces_is_ct(home, task):
+    edit_json(task / "dataset.json", lambda content: content.update(modality={"0": " CT "}))
+    cli("convert", "hippocampus", task)
+    assert load_json(home.raw / "Dataset004_Hippocampus/dataset.json")["channel_names"] == {"0": "CT"}
+
+
+def test_overwrite_never_removes_the_archive(home, task):
+    cli("convert", "hippocampus", task)
+    archive = shutil.make_archive(home.raw / "Dataset004_Hippocampus/download", "tar", task.parent)
+    with pytest.raises(SystemExit, match="The source lies in"):
+        cli("convert", "hippocampus", archive, "--overwrite")

@@ -102,7 +102,14 @@ def test_class_tables(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("1,a\n1,b\n", "both 'a' and 'b'"), ("name,r,g\na,1,2\n", "several columns"), ("a,b", "no row")]
+    ("text", "cause"),
+    [
+        ("1,a\n1,b\n", "both 'a' and 'b'"),
+        ("name,r,g\na,1,2\n", "several columns"),
+        ("a,b", "no row"),
+        ("value,name\n#REF!,a\n2,b\n", "no whole number"),
+        ("value,name,colour\n1,,red\n", "no name"),
+    ],
 )
 def test_an_unclear_table_is_refused(tmp_path, text, cause):
     (tmp_path / "table.csv").write_text(text)
@@ -277,6 +284,9 @@ def test_a_raw_set_is_copied_with_its_regions(scans, raw_set):
 
 
 def test_a_raw_set_is_checked_and_given_folds_where_it_lies(home, raw_set):
+    with pytest.raises(SystemExit, match="does not know ' CT ' for CT"):
+        cli("convert", "raw", 3)
+    edit_json(raw_set / "dataset.json", lambda content: content["channel_names"].update({"0": "CT"}))
     (raw_set / "splits_final.json").write_text("[]")
     before = snapshot(raw_set)
     with pytest.raises(SystemExit, match="holds other folds"):

@@ -14,6 +14,8 @@ from nnunet_emf.report.summary import GENERATOR, summarise
 from nnunet_emf.report.tables import Summary
 from nnunet_emf.system.files import atomic_write, read_json, write_json
 
+_COMPARISONS_PRINTED = 3
+
 
 def _parts_folder(page: Path) -> Path:
     return page.with_name(page.stem + PARTS_ENDING)
@@ -88,5 +90,7 @@ def write_report(study: Study, page: Path) -> str:
         with atomic_write(path) as partial:
             partial.write_bytes(content)
 
-    lines = [*study.notes, *map(_headline, plain["models"]), *map(_comparison, plain["comparisons"])]
+    lines = [*study.notes, *map(_headline, plain["models"])]
+    if len(plain["comparisons"]) <= _COMPARISONS_PRINTED:
+        lines += map(_comparison, plain["comparisons"])
     return "\n".join([*lines, f"Wrote {page}, with .csv and .json beside it, and its parts in {_parts_folder(page)}"])
