@@ -69,4 +69,5 @@ def common_channels(found: dict[Path, Channels]) -> Channels:
         problems = [f"{path}: has {count} channels, not {usual}" for path, count in odd.items()]
         raise UserError(listing("All pictures need the same channels:", by_cause(problems)))
     fit_png = all(channels.ending == ".png" for channels in found.values() if channels.count == usual)
-    return Channels(usual, ".png" if fit_png else ".tif")
+    # A PNG file's fourth channel is opacity, which training would drop.
+    return Channels(usual, ".png" if fit_png and usual < 4 else ".tif")

@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter
 from samples import blob, cli, load_json, photo_of, pixels, snapshot, write_photos
 
 from nnunet_emf.dataset_conversion import photos
-from nnunet_emf.images.formats import read_image
+from nnunet_emf.host.reader import EMFImageIO
 from nnunet_emf.measures.agreement import mean_dice
 
 # What turns an upright picture into the stored pixels of each EXIF orientation.
@@ -360,10 +360,11 @@ def test_a_translucent_class_is_kept(source, colours):
     [
         (np.uint8, 1, ".png"),
         (np.uint16, 1, ".png"),
-        (np.uint8, 4, ".png"),
+        (np.uint8, 4, ".tif"),
         (np.float32, 1, ".tif"),
         (np.uint16, 3, ".tif"),
         (np.uint8, 2, ".tif"),
+        (np.uint16, 2, ".tif"),
         (np.float32, 5, ".tif"),
     ],
 )
@@ -372,7 +373,7 @@ def test_pictures_keep_their_depth_and_channels(source, dtype, channels, ending)
         values = np.random.default_rng(int(name)).uniform(0, 255 if dtype == np.uint8 else 60000, (60, 80, channels))
         values = values.astype(dtype)
         (source.images / f"{name}.png").unlink()
-        if ending == ".png":
+        if ending == ".png" or dtype == np.uint8:
             Image.fromarray(values.squeeze()).save(source.images / f"{name}.png")
         else:
             layout = {"photometric": "rgb" if channels == 3 else "minisblack", "planarconfig": "contig"}
@@ -380,8 +381,11 @@ def test_pictures_keep_their_depth_and_channels(source, dtype, channels, ending)
     source.convert()
     description = load_json(source.out / "dataset.json")
     assert (len(description["channel_names"]), description["file_ending"]) == (channels, ending)
-    written = read_image([source.out / f"imagesTr/7_0000{ending}"], channels, as_picture=True)
-    np.testing.assert_array_equal(written.voxels[:, 0].transpose(1, 2, 0), values, strict=True)
+    written, _ = EMFImageIO().read_images([str(source.out / f"imagesTr/7_0000{ending}")])
+    np.testing.assert_array_equal(written[:, 0].transpose(1, 2, 0), values)
+    np.testing.assert_array_equal(
+        EMFImageIO().read_seg(str(source.out / f"labelsTr/7{ending}"))[0][0, 0], source.truths["7"]
+    )
 
 
 def test_two_observers_in_one_folder_need_a_choice(source, capsys):

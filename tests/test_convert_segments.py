@@ -113,6 +113,23 @@ def test_the_series_of_a_study_are_its_sequences(home, mask_format):
     np.testing.assert_array_equal(voxels(out / "imagesTr/P1_0001.nii.gz").T, scan_of(11))
 
 
+@pytest.mark.parametrize("kind", ["Slicer", "SEG", "RTSTRUCT"])
+def test_the_report_reads_named_structures(home, kind):
+    study, found, masks = Study(), home.root / "found", home.root / "masks"
+    found.mkdir()
+    for n in range(2):
+        sitk.WriteImage(study.itk(label_map()), found / f"s{n}.nii.gz")
+        slices = study.series(scan_of(n))
+        if kind == "Slicer":
+            cropped = study.itk(label_map(1 + n, 2 - n))[3:12, 2:9, 1:4]
+            save_slicer(masks / f"s{n}.seg.nrrd", cropped, {"liver": (0, 1 + n), "tumour": (0, 2 - n)})
+        else:
+            save(masks / f"s{n}/mask.dcm", (seg if kind == "SEG" else study.rtstruct)(slices, structures()))
+    cli("report", "--predictions", found, "--labels", masks)
+    classes = load_json(found / "report.json")["models"][0]["overall"]["classes"]
+    assert {name: row["dice"]["mean"] for name, row in classes.items()} == {"liver": 1, "tumour": 1}
+
+
 TURNS = [np.eye(3)[:, order] * signs for order in permutations(range(3)) for signs in product((1, -1), repeat=3)]
 
 

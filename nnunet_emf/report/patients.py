@@ -39,5 +39,6 @@ def case_details(label_of: Mapping[str, Path], recorded: CaseRecords, group: str
     details: Details = {name: {"phase": phase} for name, phase in _acdc_phases(label_of).items()}
     details |= {name: {key: str(item) for key, item in recorded[name].items()} for name in label_of if name in recorded}
     for name, patient in zip(unrecorded, patients, strict=True):
-        details.setdefault(name, {})["patient"] = patient
+        acdc = None if group else ACDC_CASE.search(name)
+        details.setdefault(name, {})["patient"] = acdc[1] if acdc else patient
     return details, notes if len(set(patients)) < len(patients) else []
