@@ -1,98 +1,135 @@
-"""Dice after equal training time, through nnUNetv2_train and nnUNetv2_predict, on one fold's held-out cases."""
+"""Dice, the worst class and the time for a scan, on every data set, after equal training time (Linux).
 
-from itertools import product
-from operator import itemgetter
+Each training has cores of its own, and as many run at once as there are cores. Results are kept in WORK, so a second
+call runs only what is missing.
+"""
+
+import math
+import multiprocessing
+import os
+import statistics
+import time
+from dataclasses import asdict, dataclass
+from itertools import groupby, product
 from pathlib import Path
 
-from common import SETS, DataSet, evaluate, heading, make_parser, parse, row, run, stock_predict, train
-from matplotlib.figure import Figure
+from common import SETS, DataSet, evaluate, exported, heading, make_parser, parse, row, run, stock_predict
+from models import MODELS, train_for
 
-from nnunet_emf.host import folders
+from nnunet_emf import Predictor
+from nnunet_emf.host.fold_state import summary_file
 from nnunet_emf.system.files import read_json, write_json
 
-MINUTES = {"hippocampus": 10, "acdc": 30, "tongue": 10}
-MODELS = {
-    "emf": ("EMFformerTrainer", "nnUNetPlans"),
-    "ppan": ("PPANTrainer", "nnUNetPlans"),
-    "narrow": ("AdamWUNetTrainer", "narrowPlans"),
-    "narrow-our-recipe": ("RecipeUNetTrainer", "nnUNetPlans"),
-    "stock": ("TimedUNetTrainer", "smallBatchPlans"),
-}
+_TIMED_SCANS = 4
 
 
-def write_peer_plans(dataset: DataSet) -> None:
-    """A batch that suits a CPU; for the narrowed U-Net also fewer channels, and photographs at 256x192."""
-    folder = dataset.folder(folders.PREPROCESSED)
-    plans = read_json(folder / "nnUNetPlans.json")
-    configuration = plans["configurations"]["2d"]
-    plans["configurations"], small = {"2d": configuration}, dataset.kind == "hippocampus"
-    configuration["batch_size"] = 16 if small else 4
-    write_json(folder / "smallBatchPlans.json", plans | {"plans_name": "smallBatchPlans"})
+@dataclass(frozen=True)
+class Job:
+    set: str
+    model: str
+    minutes: float
+    cores: int
+    fold: int
 
-    network = configuration["architecture"]["arch_kwargs"]
-    network["features_per_stage"] = [width // (2 if small else 4) for width in network["features_per_stage"]]
-    if dataset.kind == "tongue":
-        configuration |= {"spacing": [3.0, 3.0], "patch_size": [192, 256], "data_identifier": "narrowPlans_2d"}
-        network |= {name: network[name][:6] for name in ("features_per_stage", "kernel_sizes", "strides")}
-        network |= {"n_stages": 6, "n_conv_per_stage": 2, "n_conv_per_stage_decoder": 2}
-    write_json(folder / "narrowPlans.json", plans | {"plans_name": "narrowPlans"})
-    if not (folder / configuration["data_identifier"]).exists():
-        run("nnUNetv2_preprocess", "-d", dataset.id, "-plans_name", "narrowPlans", "-c", "2d", "-np", 2)
+    def record(self, work: Path) -> Path:
+        return work / "accuracy" / f"{'-'.join(map(str, asdict(self).values()))}.json"
 
 
-def score(dataset: DataSet, model: Path, fold: int, work: Path) -> dict:
-    images, masks = dataset.held_out(work / f"{dataset.kind}-fold{fold}", fold), work / f"{dataset.kind}-masks-{fold}"
-    seconds = stock_predict(model, images, masks, "-f", fold, "-npp", 0, "-nps", 0).seconds
-    overall = evaluate(dataset, masks)
-    classes = [round(each["dice"]["mean"], 3) for each in overall["classes"].values()]
-    return {"dice": overall["mean"]["dice"]["mean"], "classes": classes, "seconds": seconds}
+def _score_own(model: Path, fold: int, scans: Path, scratch: Path) -> dict:
+    """Times are those of the export: a whole process for one scan, and a loaded model from file to array."""
+    summary = read_json(summary_file(model / f"fold_{fold}"))
+    names = {str(label): name for name, label in read_json(model / "dataset.json")["labels"].items()}
+    export, files = exported(model, fold), sorted(scans.iterdir())
+    cold = [run("nnunet-emf", "predict", "-m", export, "-i", file, "-o", scratch, "--overwrite") for file in files]
+    predictor = Predictor(export)
+    predictor.predict(files[0])
+    start = time.perf_counter()
+    for file in files:
+        predictor.predict(file)
+    return {
+        "classes": {names[label]: means["Dice"] for label, means in summary["mean"].items()},
+        "process": statistics.mean(usage.seconds for usage in cold),
+        "loaded": (time.perf_counter() - start) / len(files),
+    }
 
 
-def train_for(dataset: DataSet, name: str, minutes: float, fold: int) -> Path:
-    trainer, plans = MODELS[name]
-    if plans != "nnUNetPlans":
-        write_peer_plans(dataset)
-    return train(dataset, trainer, plans, fold, nnUNet_emf_minutes=minutes, nnUNet_n_proc_DA=0)
+def _score_stock(dataset: DataSet, model: Path, fold: int, scratch: Path) -> dict:
+    """In one pass, as the others; its time for a scan shares the start-up among all held-out cases."""
+    images = dataset.held_out(scratch / "images", fold)
+    usage = stock_predict(model, images, scratch / "masks", "-f", fold, "--disable_tta", "-npp", 0, "-nps", 0)
+    scores = evaluate(dataset, scratch / "masks")["classes"]
+    classes = {
+        name: math.nan if each["dice"]["mean"] is None else each["dice"]["mean"] for name, each in scores.items()
+    }
+    return {"classes": classes, "process": math.nan, "loaded": usage.seconds / len(list(images.iterdir()))}
 
 
-def plot(results: list[dict], file: Path) -> None:
-    kinds = [kind for kind in SETS if any(each["set"] == kind for each in results)]
-    figure = Figure((9, 3 * len(kinds)), layout="constrained")
-    for panels, kind in zip(figure.subplots(len(kinds), 2, squeeze=False, sharey="row"), kinds, strict=True):
-        for colour, name in enumerate(MODELS):
-            runs = [each for each in results if (each["set"], each["model"]) == (kind, name)]
-            points = sorted((each["minutes"], each["seconds"], each["dice"]) for each in runs)
-            if points:
-                minutes, seconds, dice = zip(*points, strict=True)
-                panels[0].plot(minutes, dice, f"C{colour}o-", label=name)
-                panels[1].plot(seconds[-1], dice[-1], f"C{colour}o")
-        panels[0].set(title=kind, xlabel="Training, min", ylabel="Dice", xlim=0)
-        panels[1].set(title=kind, xlabel="nnUNetv2_predict on the held-out cases, s", xlim=0)
-        panels[0].legend()
-    figure.savefig(file)
+def _measure(job: Job, work: Path) -> None:
+    dataset, scratch = SETS[job.set], job.record(work).with_suffix("")
+    model = train_for(dataset, job.model, job.minutes, job.fold)
+    if job.model == "stock":
+        result = _score_stock(dataset, model, job.fold, scratch)
+    else:
+        result = _score_own(
+            model, job.fold, dataset.held_out(scratch / "images", job.fold, _TIMED_SCANS), scratch / "masks"
+        )
+    write_json(job.record(work), result)
+
+
+def _work_through(jobs: "multiprocessing.Queue[Job | None]", cores: list[int], work: Path) -> None:
+    os.sched_setaffinity(0, cores)
+    while job := jobs.get():
+        _measure(job, work)
+
+
+def _run_all(jobs: list[Job], cores_each: int, work: Path) -> None:
+    cores, queue = sorted(os.sched_getaffinity(0)), multiprocessing.Queue()
+    shares = [cores[start : start + cores_each] for start in range(0, len(cores) - cores_each + 1, cores_each)]
+    for job in [*jobs, *[None] * len(shares)]:
+        queue.put(job)
+    workers = [multiprocessing.Process(target=_work_through, args=(queue, share, work)) for share in shares]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+
+
+def _show(folds: list[Job], work: Path) -> None:
+    results = [read_json(job.record(work)) for job in folds]
+    classes = {}
+    for name in results[0]["classes"]:
+        if known := [each["classes"][name] for each in results if not math.isnan(each["classes"][name])]:
+            classes[name] = statistics.mean(known)
+    worst = min(classes, key=classes.__getitem__)
+    times = [f"{statistics.mean(each[kind] for each in results):.3f}" for kind in ("process", "loaded")]
+    job = folds[0]
+    row(
+        job.set,
+        job.model,
+        job.minutes,
+        f"{statistics.mean(classes.values()):.4f}",
+        f"{classes[worst]:.3f} ({worst})",
+        *times,
+    )
 
 
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--shares", nargs="+", type=float, default=[0.5, 1], help=f"of the minutes {MINUTES}")
-    parser.add_argument("--fold", type=int, default=0, help="the defaults were tuned on fold 1")
+    parser.add_argument("--minutes", type=float, help="default: each set's own, from 4 to 15")
+    parser.add_argument("--cores", type=int, default=1, help="for each training")
+    parser.add_argument("--folds", type=int, nargs="+", default=[0], help="the defaults were tuned on fold 1")
     options = parse(parser)
-    record = options.work / f"accuracy-fold{options.fold}.json"
-    results = read_json(record) if record.exists() else []
-    for kind, name, share in product(options.sets, options.models, sorted(options.shares)):
-        wanted = {"set": kind, "model": name, "minutes": share * MINUTES[kind]}
-        if not any(wanted.items() <= each.items() for each in results):
-            SETS[kind].prepare(options.data)
-            model = train_for(SETS[kind], name, wanted["minutes"], options.fold)
-            results.append(wanted | score(SETS[kind], model, options.fold, options.work))
-            write_json(record, results)
-    heading("Set", "Model", "Training, min", "Dice", "By class", "Prediction, s")
-    for each in sorted(results, key=itemgetter("set", "minutes")):
-        row(
-            *itemgetter("set", "model", "minutes")(each), f"{each['dice']:.4f}", each["classes"], round(each["seconds"])
-        )
-    plot(results, record.with_suffix(".png"))
+    for kind in options.sets:
+        SETS[kind].convert(options.data)
+    jobs = [
+        Job(kind, model, float(options.minutes or SETS[kind].minutes), options.cores, fold)
+        for kind, model, fold in product(options.sets, options.models, options.folds)
+    ]
+    _run_all([job for job in jobs if not job.record(options.work).exists()], options.cores, options.work)
+    heading("Set", "Model", "Minutes", "Dice", "Worst class", "A scan: whole process, s", "Loaded, s")
+    for _, folds in groupby(jobs, key=lambda job: (job.set, job.model)):
+        _show(list(folds), options.work)
 
 
 if __name__ == "__main__":

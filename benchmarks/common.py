@@ -10,9 +10,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from filelock import FileLock
 
 from nnunet_emf.host import folders
 from nnunet_emf.host.commands import default_device
@@ -26,7 +29,13 @@ SCRIPTS = Path(sys.executable).parent
 class DataSet:
     kind: str
     download: str
+    """Its folder's name in DATA."""
     name: str
+    minutes: float
+    """The training time at which its Dice is reported."""
+    converter: str | None = None
+    """For a set of plain folders: volumes or photos. The others have a converter of their own name."""
+    pretrained: bool = False
 
     @property
     def id(self) -> int:
@@ -35,11 +44,26 @@ class DataSet:
     def folder(self, variable: str) -> Path:
         return folders.folder(variable) / self.name
 
-    def prepare(self, data: Path) -> None:
+    def convert_arguments(self, source: Path) -> tuple[object, ...]:
+        if self.converter is None:
+            return "convert", self.kind, source
+        masks = source / ("labels" if self.converter == "volumes" else "masks")
+        name = self.name.partition("_")[2]
+        return "convert", self.converter, "--images", source / "images", "--masks", masks, "--name", name
+
+    def convert(self, data: Path) -> None:
         if not self.folder(folders.RAW).exists():
-            run("nnunet-emf", "convert", self.kind, data / self.download)
-        if not (self.folder(folders.PREPROCESSED) / "gt_segmentations").exists():
-            run("nnUNetv2_plan_and_preprocess", "-d", self.id, "-c", "2d", "-np", file_workers())
+            run("nnunet-emf", *self.convert_arguments(data / self.download), "--id", self.id)
+
+    def plan(self, planner: str = "ExperimentPlanner", plans: str = "nnUNetPlans", **environment: object) -> None:
+        """Plans and preprocesses, unless that is done. Several benchmarks may ask at once."""
+        folder = self.folder(folders.PREPROCESSED)
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".benchmark.lock"):
+            if not (folder / f"{plans}_2d").exists():
+                workers = ("-np", file_workers(), "-npfp", file_workers())
+                arguments = ("-d", self.id, "-c", "2d", "-pl", planner, "-overwrite_plans_name", plans, *workers)
+                run("nnUNetv2_plan_and_preprocess", *arguments, **environment)
 
     def held_out(self, target: Path, fold: int, count: int | None = None) -> Path:
         """A folder of links to a fold's validation images, or to `count` of them, spread over its patients."""
@@ -56,18 +80,23 @@ class DataSet:
 SETS = {
     each.kind: each
     for each in (
-        DataSet("hippocampus", "Task04_Hippocampus", "Dataset004_Hippocampus"),
-        DataSet("acdc", "acdc", "Dataset027_ACDC"),
-        DataSet("tongue", "tongue", "Dataset501_Tongue"),
+        DataSet("abdomen-ct", "abdomen-ct", "Dataset011_Abdomen", 4, "volumes"),
+        DataSet("neck-ct", "neck-ct", "Dataset012_Neck", 4, "volumes"),
+        DataSet("brain", "brain", "Dataset013_Brain", 4, "volumes"),
+        DataSet("vessels", "vessels", "Dataset014_Vessels", 4, "photos"),
+        DataSet("polyps", "polyps", "Dataset015_Polyps", 4, "photos", pretrained=True),
+        DataSet("acdc", "acdc", "Dataset027_ACDC", 15),
+        DataSet("hippocampus", "Task04_Hippocampus", "Dataset004_Hippocampus", 5),
+        DataSet("tongue", "tongue", "Dataset501_Tongue", 5),
     )
 }
 
 
-def make_parser(about: str | None) -> argparse.ArgumentParser:
+def make_parser(about: str | None, sets: Sequence[str] = tuple(SETS)) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=about)
-    parser.add_argument("data", type=Path, help="holds acdc/, Task04_Hippocampus/ and tongue/")
+    parser.add_argument("data", type=Path, help="holds a folder for each data set")
     parser.add_argument("work", type=Path, help="a working folder; the benchmarks reuse each other's models")
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(sets))
     return parser
 
 
@@ -128,7 +157,7 @@ def run(command: str, *arguments: object, **environment: object) -> Usage:
 def train(dataset: DataSet, trainer: str, plans: str, fold: int, **environment: object) -> Path:
     """Trains a fold afresh, and returns the model's folder."""
     model = dataset.folder(folders.RESULTS) / f"{trainer}__{plans}__2d"
-    shutil.rmtree(model, ignore_errors=True)
+    shutil.rmtree(model / f"fold_{fold}", ignore_errors=True)
     arguments = (dataset.id, "2d", fold, "-tr", trainer, "-p", plans, "-device", default_device())
     run("nnUNetv2_train", *arguments, **environment)
     return model
@@ -140,9 +169,16 @@ def stock_predict(model: Path, source: Path, output: Path, *options: object) -> 
     return run("nnUNetv2_predict", "-i", source, "-o", output, *names, "-device", default_device(), *options)
 
 
+def exported(model: Path, fold: int = 0) -> Path:
+    file = model / f"fold_{fold}/model.onnx"
+    if not file.exists():
+        run("nnunet-emf", "export", "-m", model, "-f", fold, "-o", file)
+    return file
+
+
 def evaluate(dataset: DataSet, masks: Path) -> dict:
     """The report's overall figures for masks of the data set's training cases."""
-    page, labels = folders.folder(folders.RESULTS).with_name("last.html"), dataset.folder(folders.RAW) / "labelsTr"
+    page, labels = masks.with_name(f"{masks.name}-report.html"), dataset.folder(folders.RAW) / "labelsTr"
     run("nnunet-emf", "report", dataset.id, "--predictions", masks, "--labels", labels, "-o", page)
     return read_json(page.with_suffix(".json"))["models"][0]["overall"]
 

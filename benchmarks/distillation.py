@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from common import SETS, DataSet, evaluate, heading, make_parser, parse, row, run, stock_predict
-from prediction import trained
+from models import trained
 
 from nnunet_emf.host import folders
 from nnunet_emf.host.commands import default_device
@@ -17,7 +17,7 @@ from nnunet_emf.runs.run import Run
 from nnunet_emf.system.files import read_json
 from nnunet_emf.system.machine import usable_cores
 
-ACDC, INNER = SETS["acdc"], DataSet("acdc", "acdc", "Dataset028_ACDC")
+ACDC, INNER = SETS["acdc"], DataSet("acdc", "acdc", "Dataset028_ACDC", 15)
 
 
 def convert_without_fold_0(data: Path) -> None:
@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=100, help="the student's")
     parser.add_argument("--no-stock", action="store_true", help="leave out the stock run, some ten minutes on a CPU")
     options = parse(parser)
-    ACDC.prepare(options.data)
+    ACDC.convert(options.data)
     if not INNER.folder(folders.RAW).exists():
         convert_without_fold_0(options.data)
     teacher, student = train_teacher(options.teacher_epochs), options.work / f"student-{options.epochs}.onnx"
@@ -63,7 +63,7 @@ def main() -> None:
     if not options.no_stock:  # five folds take the same time whatever their weights
         stock = stock_predict(trained(ACDC, "stock"), ten, masks / "stock", "-f", *[0] * 5).seconds
         row("stock, five folds", "", f"{stock:.1f}", "1x")
-    models = {"teacher": [teacher], "its fold 0, one pass": [teacher, "-f", 0, "--no-mirror"], "student": [student]}
+    models = {"teacher": [teacher], "its fold 0": [teacher, "-f", 0], "student": [student]}
     for name, model in models.items():
         run("nnunet-emf", "predict", "-m", *model, "-i", images, "-o", masks / name)
         dice, timing = evaluate(ACDC, masks / name)["mean"]["dice"]["mean"], ["", ""]

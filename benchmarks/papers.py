@@ -49,8 +49,7 @@ def train(dataset: DataSet, paper: str, name: str, length: dict[str, object]) ->
     """Every model shares the paper's preprocessed data and split. Returns its folder."""
     network, folder = FAMILIES[paper].network, dataset.folder(folders.PREPROCESSED)
     base, plans_name = f"{network}PaperPlans", f"{network}Paper-{name}"
-    if not (folder / f"{base}_2d").exists():
-        run("nnUNetv2_plan_and_preprocess", "-d", dataset.id, "-c", "2d", "-pl", f"{network}PaperPlanner", "-np", 2)
+    dataset.plan(f"{network}PaperPlanner", base)
     plans = read_json(folder / f"{base}.json") | {"plans_name": plans_name}
     entry = {"network_class_name": name} if name in RIVALS else architecture_entry(all_presets()[name], (256, 256))
     plans["configurations"]["2d"]["architecture"] = entry
@@ -85,7 +84,7 @@ def main() -> None:
         length = {"nnUNet_emf_minutes": options.minutes or "", "nnUNet_emf_epochs": options.epochs or ""}
         heading("Set", "Model", "Test cases")
         for kind in (kind for kind in sets if kind in options.sets):
-            SETS[kind].prepare(options.data)
+            SETS[kind].convert(options.data)
             for name in names:
                 row(kind, name, scores(SETS[kind], train(SETS[kind], options.paper, name, length)))
         return

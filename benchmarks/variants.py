@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import product
 
-from common import SETS, DataSet, heading, make_parser, parse, row, run, train
+from common import SETS, DataSet, heading, make_parser, parse, row, train
 
 from nnunet_emf.host import folders
 from nnunet_emf.host.fold_state import summary_file
@@ -38,7 +38,6 @@ VARIANTS = {
     "emf-one-slice": Variant("emf", layout={"slice_offsets": [0]}),
     "emf-no-priors": Variant("emf", trainer="NoPriorsTrainer"),
     "emf-adamw": Variant("emf", trainer="AdamWRecipeTrainer"),
-    "emf-averaged": Variant("emf", trainer="AveragedTrainer"),
     "unet": Variant("emf", trainer="RecipeUNetTrainer"),
     "ppan": Variant("ppan"),
     "ppan-paper": Variant("ppan", size="paper"),
@@ -50,15 +49,9 @@ VARIANTS = {
 
 
 def planned(dataset: DataSet, family: str, size: str) -> dict:
-    """The planner's plans, pointed at the stock preprocessed cases, which the trainers also take."""
     name = f"{family}-{size}"
-    file = dataset.folder(folders.PREPROCESSED) / f"{name}.json"
-    if not file.exists():
-        planner = ("-pl", FAMILIES[family].planner, "-overwrite_plans_name", name)
-        run("nnUNetv2_plan_experiment", "-d", dataset.id, *planner, nnUNet_emf_size=size)
-    plans = read_json(file)
-    plans["configurations"]["2d"]["data_identifier"] = "nnUNetPlans_2d"
-    return plans
+    dataset.plan(FAMILIES[family].planner, name, nnUNet_emf_size=size)
+    return read_json(dataset.folder(folders.PREPROCESSED) / f"{name}.json")
 
 
 def measure(dataset: DataSet, name: str, epochs: int, fold: int, repeat: int, cores: int) -> tuple[list[float], str]:
@@ -87,7 +80,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="trainings at the same time, which share the cores")
     options = parse(parser)
     for kind in options.sets:
-        SETS[kind].prepare(options.data)
+        SETS[kind].convert(options.data)
     cases, cores = list(product(options.sets, options.variants, options.epochs)), max(usable_cores() // options.jobs, 1)
     heading("Set", "Variant", "Epochs", "GMAC", "Dice", "Range", "Lowest class")
     with ThreadPoolExecutor(options.jobs) as pool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -11,16 +12,18 @@ from nnunet_emf.networks.base import NetworkConfig
 from nnunet_emf.networks.building import build_network
 from nnunet_emf.networks.cost import Cost, measure_cost
 from nnunet_emf.networks.registry import Family
+from nnunet_emf.pipeline.tiles import count_tiles
 from nnunet_emf.planners.resolution import round_up
 
 WIDTH_FACTORS = {"tiny": 0.5, "small": 1.0, "large": 2.0}
 
+_COVER_STEP = 16
 _MAX_TILE_SIDE = 512
 _MAX_WHOLE_SIDE = 1024
 _MAX_TRAINING_SIDE = 256
 _SMALL_PATCH_SIDE = 96
 _THIN_PIXELS = 2.5
-_BATCH_PIXELS = 2**17
+BATCH_OPERATIONS = 0.75e9
 _MANY_CLASSES = 32
 _CUDA_CONTEXT_BYTES = 0.5e9
 
@@ -66,11 +69,19 @@ def _network(family: Family, size: str, task: Task, patch: Sequence[float], back
     return family.presets[family.default_preset].fitted(stride, levels, scale_width, backbone)
 
 
+def _cheapest_cover(sizes: np.ndarray) -> np.ndarray:
+    """The patch that segments these slices in the fewest pixels. A slice that overhangs it takes several passes."""
+
+    def pixels(cover: tuple[float, ...]) -> int:
+        patch = [round_up(side, _COVER_STEP) for side in cover]
+        return math.prod(patch) * sum(count_tiles(size, patch) for size in sizes)
+
+    candidates = [sorted(set(sides[sides >= np.median(sides)].tolist())) for sides in sizes.T]
+    return np.array(min(product(*map(reversed, candidates)), key=pixels))
+
+
 def choose_sizing(family: Family, size: str, task: Task, backbone: str | None, memory_gb: float) -> Sizing:
-    # A slice that overhangs the patch by one pixel takes two passes, so the patch holds most slices whole.
-    cover = np.quantile(task.slice_sizes, 0.9, axis=0).round()
-    if task.is_square:
-        cover[:] = cover.max()
+    cover = np.full(2, task.slice_sizes.max().round()) if task.is_square else _cheapest_cover(task.slice_sizes.round())
     if cover.max() > _MAX_WHOLE_SIDE:
         cover = np.minimum(cover, _MAX_TILE_SIDE)
     is_cropped = cover.prod() > 2 * _MAX_TRAINING_SIDE**2
@@ -82,7 +93,7 @@ def choose_sizing(family: Family, size: str, task: Task, backbone: str | None, m
         cost = measure_cost(built, (task.channels, *training_patch))
         fitting = int((memory_gb * 1e9 - _CUDA_CONTEXT_BYTES - cost.fixed_bytes) // cost.sample_bytes)
         if fitting >= 2:
-            wanted = int(np.clip(_BATCH_PIXELS // math.prod(training_patch), 4, 16))
+            wanted = int(np.clip(BATCH_OPERATIONS // cost.operations, 4, 16))
             return Sizing(network, patch, training_patch, min(fitting, wanted), cost)
         if seen.max() <= 2 * network.total_stride:
             raise UserError(f"The {size} network does not fit in a -gpu_memory_target of {memory_gb} GB.")

@@ -22,10 +22,10 @@ from nnunet_emf.networks.building import architecture_entry
 from nnunet_emf.networks.registry import FAMILIES
 from nnunet_emf.pipeline.layout import KEY, Layout
 from nnunet_emf.pipeline.space import Space
-from nnunet_emf.pipeline.tiles import tile_starts
+from nnunet_emf.pipeline.tiles import count_tiles
 from nnunet_emf.planners.dataset import Dataset
 from nnunet_emf.planners.mirroring import free_axes, is_posed
-from nnunet_emf.planners.network_size import Sizing, Task, choose_sizing
+from nnunet_emf.planners.network_size import BATCH_OPERATIONS, Sizing, Task, choose_sizing
 from nnunet_emf.planners.plane import choose_plane, usual_direction
 from nnunet_emf.planners.pretrained import backbone_advice, provide_backbone
 from nnunet_emf.planners.resolution import Resolution, for_pictures, for_volumes, round_up
@@ -40,7 +40,7 @@ PREPROCESSING: Json = {
 }
 
 _VOXEL_BUDGETS = {"tiny": 1e6, "small": 2e6, "large": 8e6, "paper": 8e6}
-_MIN_CLOSE_UP = 96
+_MIN_CLOSE_UP = 48
 _MIN_DEPTH = 5
 _MIRRORING: dict[tuple[int, ...], str] = {
     (): "none, as a structure's side may be what tells it apart",
@@ -99,22 +99,23 @@ def _with_training_scans(space: Space, samples: Sequence[Sample], slice_spacing:
 
 
 def _close_up(samples: Sequence[Sample], resolution: Resolution, sizing: Sizing) -> int | None:
-    """Only where all of a slice's objects fit in a much smaller patch."""
-    extents = [
-        extent / unit for sample, unit in zip(samples, resolution.units, strict=True) for extent in sample.extents
-    ]
-    if not extents or resolution.scaling != "spacing":
+    """A patch of at most half the area: where a batch of whole ones is dear, or a slice's objects fit in it."""
+    if resolution.scaling != "spacing":
         return None
-    side = round_up(max(_MIN_CLOSE_UP, float(np.quantile(extents, 0.9))), sizing.network.total_stride)
-    is_smaller = side <= min(sizing.training_patch) and 3 * side**2 <= math.prod(sizing.training_patch)
-    return side if is_smaller else None
+    area, network = math.prod(sizing.training_patch), sizing.network
+    pairs = zip(samples, resolution.units, strict=True)
+    extents = [extent / unit for sample, unit in pairs for extent in sample.extents]
+    wanted = float(np.quantile(extents, 0.9)) if extents else math.inf
+    if sizing.batch * sizing.cost.operations > BATCH_OPERATIONS:
+        affordable = area * BATCH_OPERATIONS / sizing.cost.operations / (2 * sizing.batch)
+        wanted = min(wanted, math.sqrt(affordable) - network.total_stride / 2)
+    side = round_up(min(max(wanted, _MIN_CLOSE_UP * network.first_stride), area), network.total_stride)
+    return side if side <= min(sizing.training_patch) and 2 * side**2 <= area else None
 
 
 def _cost_in_words(resolution: Resolution, sizing: Sizing) -> str:
     depth, *typical = np.median(resolution.sizes, axis=0).round().astype(int).tolist()
-    tiles = math.prod(
-        len(tile_starts(max(side, patch), patch)) for side, patch in zip(typical, sizing.patch, strict=True)
-    )
+    tiles = count_tiles(typical, sizing.patch)
     per_pixel = sizing.cost.operations / math.prod(sizing.training_patch)
     per_scan = per_pixel * math.prod(sizing.patch) * tiles * depth
     return (

@@ -61,8 +61,9 @@ def _enter(folder, log, command, arguments, environment, prepare):
     os.environ.update(environment)
     sys.argv = [command, *map(str, arguments)]
     multiprocessing.set_start_method("fork", force=True)  # the default of a Python of its own
-    # nnU-Net's workers would each spend seconds on imports; `run_installed` lets them.
-    multiprocessing.get_context = lambda method=None, real=multiprocessing.get_context: real("fork")
+    if "plan" in command or "preprocess" in command:
+        # These workers would each spend seconds on imports. Others use torch's threads, which do not survive a fork.
+        multiprocessing.get_context = lambda method=None, real=multiprocessing.get_context: real("fork")
     if prepare:
         prepare()
     next(iter(entry_points(group="console_scripts", name=command))).load()()

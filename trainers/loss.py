@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from nnunet_emf.trainers.targets import Targets, shrink_labels
 
 _SMOOTH = 1e-5
+_LEAST_SHARE = 1e-30
 _MANY_CLASSES = 24
 
 
@@ -41,14 +42,15 @@ class DiceCrossEntropy(nn.Module):
             # Softmax is quickest along many interleaved channels, and across a few planes.
             logits = logits.permute(0, 2, 3, 1).reshape(-1, classes)
             labels, weights = labels.reshape(-1, 1), weights.reshape(-1, 1)
-        log_shares = logits.float().contiguous().log_softmax(1)
-        own = log_shares.gather(1, labels)
-        shares = log_shares.exp() * weights if self.targets.ignore else log_shares.exp()
+        shares = logits.float().contiguous().softmax(1)
+        own = shares.gather(1, labels)
+        if self.targets.ignore:
+            shares = shares * weights
         predicted = shares.sum([axis for axis in range(shares.ndim) if axis != 1])
         blank = torch.zeros_like(predicted)
-        both = blank.scatter_add(0, labels.flatten(), (own.exp() * weights).flatten())
+        both = blank.scatter_add(0, labels.flatten(), (own * weights).flatten())
         wanted = blank.scatter_add(0, labels.flatten(), weights.flatten())
-        return -(own * weights).sum(), both[1:], (predicted + wanted)[1:]
+        return -((own + _LEAST_SHARE).log() * weights).sum(), both[1:], (predicted + wanted)[1:]
 
 
 class PyramidLoss(nn.Module):

@@ -2,11 +2,12 @@
 
 import os
 import time
-from typing import Any
+from copy import deepcopy
 
 import torch
 from dynamic_network_architectures.architectures.unet import PlainConvUNet
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 from torch import nn
 
 from nnunet_emf.host.variables import MINUTES_VARIABLE
@@ -35,12 +36,6 @@ class TimedUNetTrainer(nnUNetTrainer):
         """The benchmark predicts the held-out cases itself."""
 
 
-class AdamWUNetTrainer(TimedUNetTrainer):
-    def configure_optimizers(self) -> tuple[torch.optim.Optimizer, None]:
-        self.initial_lr = 2e-3
-        return torch.optim.AdamW(self.network.parameters(), self.initial_lr, fused=True), None
-
-
 class NoPriorsTrainer(EMFformerTrainer):
     def start_at_priors(self) -> None:
         """Plain random weights."""
@@ -52,24 +47,6 @@ class AdamWRecipeTrainer(EMFformerTrainer):
         return torch.optim.AdamW(self.network.parameters(), self.initial_lr, **settings), None
 
 
-class AveragedTrainer(EMFformerTrainer):
-    """Validates a moving average of the weights, over the last tenth of the run or thousand steps."""
-
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        self._live = [each for each in self.network.state_dict().values() if each.is_floating_point()]
-        self._averages = [each.clone() for each in self._live]
-
-    def _learn_from(self, batch: dict) -> torch.Tensor:
-        loss = super()._learn_from(batch)
-        torch._foreach_lerp_(self._averages, self._live, max(1e-3, 10 / (250 * self.schedule.epochs)))
-        return loss
-
-    def perform_actual_validation(self, save_probabilities: bool = False) -> None:
-        torch._foreach_copy_(self._live, self._averages)
-        super().perform_actual_validation(save_probabilities)
-
-
 class _UNet(PlainConvUNet):
     def start_at_priors(self, logits: torch.Tensor) -> None:
         for layer in self.decoder.seg_layers:
@@ -79,10 +56,17 @@ class _UNet(PlainConvUNet):
 class RecipeUNetTrainer(EMFformerTrainer):
     """A narrowed U-Net with the plugin's resolution, context, batches and optimiser."""
 
+    def _resolve_plans(self) -> dict:
+        plans = deepcopy(self.plans_manager.plans)
+        architecture = plans["configurations"][self.configuration_name]["architecture"]
+        # Under a name that is not the plugin's, prediction too builds the network through this trainer.
+        architecture["network_class_name"] = "NarrowedUNet"
+        return plans
+
     @staticmethod
     def build_network_architecture(
-        plans_manager: Any,
-        configuration_manager: Any,
+        plans_manager: PlansManager,
+        configuration_manager: ConfigurationManager,
         num_input_channels: int,
         num_output_channels: int,
         enable_deep_supervision: bool = True,

@@ -17,6 +17,10 @@ class Conv(nn.Conv2d):
         if self.kernel_size[0] == 1 < self.stride[0] and torch.is_grad_enabled():
             # With AVX-512 and few channels, PyTorch's backward pass of a strided 1x1 corrupts the heap.
             return F.conv2d(input[..., :: self.stride[0], :: self.stride[1]], weight, bias, groups=self.groups)
+        if self.groups > 1 < self.stride[0] and input.is_cpu and torch.is_autocast_enabled("cpu"):
+            # A processor has no fast backward pass for a strided depthwise convolution in bfloat16.
+            with torch.autocast("cpu", enabled=False):
+                return self._conv_forward(input.float(), weight, bias).to(torch.get_autocast_dtype("cpu"))
         if self.kernel_size[0] % 2 == 0:
             input = F.pad(input, (0, 1, 0, 1))
         return F.conv2d(input, weight, bias, self.stride, self.padding, groups=self.groups)

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import combinations, islice, product
 from typing import Protocol, Self
@@ -25,6 +25,10 @@ class Backend(Protocol):
 def tile_starts(size: int, patch: int) -> list[int]:
     """Evenly spread, and at most half a patch apart."""
     return np.linspace(0, size - patch, math.ceil((size - patch) / (patch / 2)) + 1).round().astype(int).tolist()
+
+
+def count_tiles(shape: Iterable[int], patch: Sequence[int]) -> int:
+    return math.prod(len(tile_starts(max(side, tile), tile)) for side, tile in zip(shape, patch, strict=True))
 
 
 def mirror_flips(mirror_axes: Sequence[int]) -> list[tuple[int, ...]]:
