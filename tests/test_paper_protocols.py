@@ -67,7 +67,7 @@ def test_a_protocol_runs_through_the_stock_commands(lab, fresh, photo_model, net
     assert np.mean(mask == pixels(fold / f"validation/{tested[0]}.png")) > 0.97
     if network == "PPAN":
         assert len(load_json(fold / "thresholds.json")["mean_iou"]) == 10
-        assert Predictor(fold).spec.normalizers[0]["shift"] == 127.5
+        assert Predictor(fold).spec.normalizers[0].shift == 127.5
 
 
 def test_feature_maps_show_each_scale(lab, photo_model, tmp_path):

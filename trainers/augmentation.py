@@ -12,6 +12,8 @@ _MAX_ZOOM = 1.3
 _TILT = math.radians(20)
 _TURN_CHANCE = 0.15
 _WARP_CHANCE = 0.7
+_GAMMA_CHANCE = 0.3
+_NOISE_CHANCE = 0.15
 _BEND_CHANCE = 0.5
 _BEND = 0.02
 _BEND_POINTS = 5
@@ -57,16 +59,26 @@ def warp(
     )
 
 
+def _with_gamma(images: Tensor, powers: Tensor) -> Tensor:
+    """Keeps each image's mean and spread."""
+    axes = (1, 2, 3)
+    bent = (images - images.amin(axes, keepdim=True) + 1e-6).log_().mul_(powers).exp_()
+    bent -= bent.mean(axes, keepdim=True)
+    mean = images.mean(axes, keepdim=True)
+    spreads = [each.square().mean(axes, keepdim=True).sqrt() for each in (images - mean, bent)]
+    return torch.addcmul(mean, bent, spreads[0] / (spreads[1] + 1e-6))
+
+
 def vary_intensities(rng: np.random.Generator, images: Tensor, channels: int) -> Tensor:
     """Gamma, gain, offset and noise. Neighbouring slices change alike; the image's `channels` a little apart."""
     count = len(images)
-    for index in np.flatnonzero(rng.random(count) < 0.3):
-        image = images[index]
-        low, mean, spread = image.min(), image.mean(), image.std()
-        image = (image - low + 1e-6) ** math.exp(rng.uniform(-0.4, 0.4))
-        images[index] = (image - image.mean()) * (spread / (image.std() + 1e-6)) + mean
-    for index in np.flatnonzero(rng.random(count) < 0.15):
-        images[index] += torch.randn_like(images[index]) * rng.uniform(0, 0.15)
+    chosen = np.flatnonzero(rng.random(count) < _GAMMA_CHANCE)
+    if len(chosen):
+        rows = to_device(chosen, images.device).long()
+        powers = to_device(np.exp(rng.uniform(-0.4, 0.4, (len(chosen), 1, 1, 1))), images.device)
+        images.index_copy_(0, rows, _with_gamma(images.index_select(0, rows), powers))
+    for index in np.flatnonzero(rng.random(count) < _NOISE_CHANCE):
+        images[index].add_(torch.randn_like(images[index]), alpha=rng.uniform(0, 0.15))
     changes = rng.uniform(-0.2, 0.2, (2, count, 1)) + rng.uniform(-0.07, 0.07, (2, count, channels))
     gain, offset = to_device(np.tile(changes, images.shape[1] // channels), images.device)[..., None, None]
     return torch.addcmul(offset, images, 1 + gain)

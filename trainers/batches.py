@@ -1,7 +1,8 @@
-"""Batches of patches, made in the training process: for networks this small, loaders cost more than they give."""
+"""Batches of patches, made in the training process: for networks this small, loader processes only cost time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -9,12 +10,23 @@ import torch
 from torch import Tensor
 
 from nnunet_emf.pipeline.tiles import centred
+from nnunet_emf.system.machine import map_in_threads
 from nnunet_emf.trainers.augmentation import random_bends, random_transforms, to_device, vary_intensities, warp
 from nnunet_emf.trainers.slices import SliceStore
 
 Batch = dict[str, Tensor]
 
 _SHIFT = 0.1
+
+
+@dataclass(frozen=True)
+class Canvases:
+    """Patches with a margin to warp from, padded with zeros as in prediction."""
+
+    images: np.ndarray
+    """(batch, neighbours, channels, y, x)"""
+    labels: np.ndarray
+    matrices: np.ndarray | None
 
 
 @dataclass
@@ -46,8 +58,13 @@ class Batches:
             corner += (self.rng.uniform(-_SHIFT, _SHIFT, 2) * self.size).round().astype(int)
         return name, int(z), corner
 
-    def _cut(self, margin: np.ndarray) -> tuple[Tensor, Tensor, int]:
-        """Patches with a margin around them, padded with zeros as in prediction; and the image's channel count."""
+    def _cut(self) -> Canvases:
+        """All of a batch's work on the processor."""
+        matrices, margin = None, np.zeros(2, int)
+        if self.augment:
+            matrices = random_transforms(self.rng, self.count, self.mirror_axes)
+            reach = (np.abs(matrices) @ self.size[::-1]).max(axis=0)[::-1]
+            margin = np.maximum(np.ceil((reach - self.size) / 2), 0).astype(int)
         picks = [self._pick() for _ in range(self.count)]
         contexts = [self.store.context(name, z) for name, z, _ in picks]
         canvas = self.size + 2 * margin
@@ -64,20 +81,26 @@ class Batches:
                 labels[row, 0][target] = self.store.labels(name, z)[source]
                 for offset, plane in enumerate(context):
                     images[row, offset][:, *target] = plane[:, *source]
-        return to_device(images, self.device).flatten(1, 2), to_device(labels, self.device), channels
+        return Canvases(images, labels, matrices)
+
+    def _finish(self, canvases: Canvases) -> Batch:
+        images = to_device(canvases.images, self.device).flatten(1, 2)
+        labels = to_device(canvases.labels, self.device)
+        if canvases.matrices is not None:
+            bends = random_bends(self.rng, self.count, self.size)
+            images, labels = warp(images, labels, canvases.matrices, self.size, bends)
+            images = vary_intensities(self.rng, images, channels=canvases.images.shape[2])
+        return {"data": images, "target": labels}
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Batch:
-        if not self.augment:
-            images, labels, _ = self._cut(np.zeros(2, int))
-            return {"data": images, "target": labels}
-        matrices = random_transforms(self.rng, self.count, self.mirror_axes)
-        reach = (np.abs(matrices) @ self.size[::-1]).max(axis=0)[::-1]
-        images, labels, channels = self._cut(np.maximum(np.ceil((reach - self.size) / 2), 0).astype(int))
-        images, labels = warp(images, labels, matrices, self.size, random_bends(self.rng, self.count, self.size))
-        return {"data": vary_intensities(self.rng, images, channels), "target": labels}
+        return self._finish(self._cut())
+
+    def made_ahead(self, threads: int) -> Iterator[Batch]:
+        """The same, with threads that cut the next batches while a GPU works on this one."""
+        return map(self._finish, map_in_threads(Batches._cut, repeat(self), threads))
 
 
 def _corner(centre: int, side: int, patch: int) -> int:

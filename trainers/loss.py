@@ -42,7 +42,7 @@ class DiceCrossEntropy(nn.Module):
             # Softmax is quickest along many interleaved channels, and across a few planes.
             logits = logits.permute(0, 2, 3, 1).reshape(-1, classes)
             labels, weights = labels.reshape(-1, 1), weights.reshape(-1, 1)
-        shares = logits.float().contiguous().softmax(1)
+        shares = logits.contiguous().float().softmax(1)
         own = shares.gather(1, labels)
         if self.targets.ignore:
             shares = shares * weights

@@ -6,6 +6,7 @@ for a hundred small ones takes longer than the network's own passes.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -85,40 +86,43 @@ class MuonAdamW(torch.optim.AdamW):
         for parameter in matrices:
             self._by_shape[parameter.shape].append(parameter)
         self._matrices = [parameter for alike in self._by_shape.values() for parameter in alike]
+        # A kernel's output channel comes first in memory in either layout, and the order of columns changes nothing.
         shapes = [(len(parameter), parameter[0].numel()) for parameter in self._matrices]
         device = matrices[0].device
         self._orthogonalise = MatrixBatches(shapes, device, pads=device.type != "cpu")
-        self._gather_momentum()
-        self.register_load_state_dict_post_hook(lambda _: self._gather_momentum())
+        # The gradients go into this vector, and the updates come out of it.
+        self._entries = torch.zeros(sum(parameter.numel() for parameter in matrices), device=device)
+        self._views = [matrix for stack in self._stacks(self._entries) for matrix in stack]
+        self._momentum = torch.zeros_like(self._entries)
+        self._share_momentum()
+        self.register_load_state_dict_post_hook(lambda _: self._share_momentum())
 
-    def _gather_momentum(self) -> None:
-        """A checkpoint holds one stack of momenta for each shape. Here these become views of one vector."""
-        stacks = []
-        for first, *others in self._by_shape.values():
-            blank = first.new_zeros(1 + len(others), len(first), first[0].numel())
-            stacks.append(self.state[first].get("momentum", blank))
-        self._momentum = torch.cat([stack.flatten() for stack in stacks])
-        views = self._momentum.split([stack.numel() for stack in stacks])
-        for alike, stack, view in zip(self._by_shape.values(), stacks, views, strict=True):
-            self.state[alike[0]].update(step=torch.zeros(()), momentum=view.view(stack.shape))
+    def _stacks(self, vector: Tensor) -> list[Tensor]:
+        """Views of a vector as a stack of matrices for each shape, laid out in memory as the parameters are."""
+        groups = list(self._by_shape.values())
+        parts = vector.split([len(alike) * alike[0].numel() for alike in groups])
+        return [
+            part.as_strided((len(alike), *alike[0].shape), (alike[0].numel(), *alike[0].stride()))
+            for part, alike in zip(parts, groups, strict=True)
+        ]
+
+    def _share_momentum(self) -> None:
+        """A checkpoint holds a stack of momenta for each shape. Here these become views of the one vector."""
+        for alike, stack in zip(self._by_shape.values(), self._stacks(self._momentum), strict=True):
+            state = self.state[alike[0]]
+            if "momentum" in state:
+                stack.copy_(state["momentum"].reshape(stack.shape))
+            state.update(step=torch.zeros(()), momentum=stack)
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
         group = self.param_groups[1]
-        gradients = torch.cat([parameter.grad.flatten() for parameter in self._matrices])  # type: ignore[union-attr]
-        self._momentum.lerp_(gradients, 1 - _MOMENTUM)
-        updates = self._orthogonalise(gradients.lerp_(self._momentum, _MOMENTUM))
-        pieces = updates.split([parameter.numel() for parameter in self._matrices])
-        shaped = [_laid_like(piece, parameter) for piece, parameter in zip(pieces, self._matrices, strict=True)]
+        torch._foreach_copy_(self._views, [cast(Tensor, parameter.grad) for parameter in self._matrices])
+        self._momentum.lerp_(self._entries, 1 - _MOMENTUM)
+        self._entries.lerp_(self._momentum, _MOMENTUM)
+        self._entries.copy_(self._orthogonalise(self._entries))
         torch._foreach_mul_(self._matrices, 1 - group["lr"] * group["weight_decay"])
-        torch._foreach_add_(self._matrices, shaped, alpha=-group["lr"] * group["matrix_rate"])
+        torch._foreach_add_(self._matrices, self._views, alpha=-group["lr"] * group["matrix_rate"])
         for parameter in self._matrices:
             parameter.grad = None
         super().step()
-
-
-def _laid_like(entries: Tensor, parameter: Tensor) -> Tensor:
-    """A GPU updates a list of tensors in one launch only if each pair has the same strides."""
-    if parameter.is_contiguous():
-        return entries.as_strided(parameter.shape, parameter.stride())
-    return entries.view(parameter.shape).contiguous(memory_format=torch.channels_last)

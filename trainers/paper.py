@@ -9,7 +9,6 @@ from typing import ClassVar, Self
 
 import numpy as np
 import torch
-from nnunetv2.training.loss.robust_ce_loss import RobustCrossEntropyLoss
 from torch import Tensor, nn
 
 from nnunet_emf.errors import UserError
@@ -20,7 +19,7 @@ from nnunet_emf.planners.paper import split_file
 from nnunet_emf.system.files import read_json, write_json
 from nnunet_emf.trainers.augmentation import warp
 from nnunet_emf.trainers.loss import PyramidLoss
-from nnunet_emf.trainers.paper_loss import THRESHOLDS, PPANLoss, as_probability, iou_by_threshold
+from nnunet_emf.trainers.paper_loss import THRESHOLDS, CrossEntropy, PPANLoss, as_probability, iou_by_threshold
 from nnunet_emf.trainers.slices import SliceStore
 from nnunet_emf.trainers.trainers import LightTrainer
 
@@ -99,7 +98,7 @@ class EMFformerPaperTrainer(PaperTrainer):
         return torch.optim.SGD(self.network.parameters(), 0.0015, momentum=0.9), None
 
     def _build_loss(self) -> nn.Module:
-        return PyramidLoss(RobustCrossEntropyLoss())
+        return PyramidLoss(CrossEntropy())
 
 
 class PPANPaperTrainer(PaperTrainer):

@@ -1,4 +1,4 @@
-"""The PPAN paper's loss and its threshold metric."""
+"""The papers' losses, and the PPAN paper's threshold metric."""
 
 import numpy as np
 import torch
@@ -13,6 +13,11 @@ THRESHOLDS = np.linspace(0.05, 0.95, 10)
 def as_probability(logits: Tensor) -> Tensor:
     """Equation 2, as it was meant."""
     return (torch.tanh(logits) + 1) / 2
+
+
+class CrossEntropy(nn.Module):
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(logits.float().contiguous(), labels[:, 0].long())
 
 
 class PPANLoss(nn.Module):

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import ClassVar, cast
 
@@ -23,6 +24,7 @@ from nnunet_emf.host.variables import PRETRAINED_VARIABLE
 from nnunet_emf.networks.backbone import load_backbone
 from nnunet_emf.networks.base import SegmentationNetwork
 from nnunet_emf.networks.building import build_from_plans, planned_family
+from nnunet_emf.networks.devices import check_device
 from nnunet_emf.networks.registry import FAMILIES
 from nnunet_emf.pipeline.layout import Layout
 from nnunet_emf.pipeline.spec import flatten
@@ -44,8 +46,9 @@ from nnunet_emf.trainers.step import TrainingStep
 from nnunet_emf.trainers.targets import Targets
 from nnunet_emf.trainers.validation import Validator, summarise
 
-_NO_GPU = "PyTorch finds no CUDA GPU on this machine. Add `-device cpu` to run on the processor."
+_PROCESSOR_OPTION = "-device cpu"
 _CLOSE_UP_SHARE = 0.55
+_MAX_BATCH_THREADS = 4
 _PRIOR_BATCHES = 16
 
 
@@ -69,8 +72,7 @@ class LightTrainer(ResumableTrainer):
         device: torch.device = torch.device("cuda"),  # noqa: B008 (nnU-Net's signature)
     ):
         self._refuse_unless_2d(plans, configuration, fold)
-        if device.type == "cuda" and not torch.cuda.is_available():
-            raise UserError(_NO_GPU)
+        check_device(device, _PROCESSOR_OPTION)
         super().__init__(plans, configuration, fold, dataset_json, device)
         if device.type == "cpu":
             self.device = device  # nnU-Net takes every distributed run for a CUDA one
@@ -95,8 +97,8 @@ class LightTrainer(ResumableTrainer):
         """Also the plugin's only turn in the main process of nnUNetv2_predict."""
         # The predictor does not pass its device on, but it turns cuDNN's benchmark on for CUDA alone.
         wants_cuda = Path(sys.argv[0]).name.startswith("nnUNetv2_predict") and torch.backends.cudnn.benchmark
-        if wants_cuda and not torch.cuda.is_available():
-            raise UserError(_NO_GPU)
+        if wants_cuda:
+            check_device(torch.device("cuda"), _PROCESSOR_OPTION)
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
         keep_freed_memory()
         configuration = configuration_manager.configuration
@@ -162,7 +164,7 @@ class LightTrainer(ResumableTrainer):
         return False
 
     def _try_compiling(self) -> None:
-        default = "true" if self.device.type == "cuda" else "false"
+        default = "true" if self.device.type == "cuda" and find_spec("triton") else "false"  # Windows has no Triton
         if os.environ.get("nnUNet_compile", default).lower() not in ("true", "1", "t"):  # noqa: SIM112
             return
         self.print_to_log_file("Compiling the network")
@@ -204,7 +206,10 @@ class LightTrainer(ResumableTrainer):
             self._close_ups = replace(
                 train, size=[self.layout.close_up] * 2, count=2 * train.count, foreground_share=0.75
             )
-        return train, replace(train, store=val_store, augment=False)
+        val = replace(train, store=val_store, augment=False)
+        if self.device.type == "cuda":
+            return train.made_ahead(max(1, min(usable_cores() - 1, _MAX_BATCH_THREADS))), val
+        return train, val
 
     def start_at_priors(self) -> None:
         labels = torch.cat([next(self.dataloader_train)["target"] for _ in range(_PRIOR_BATCHES)])
@@ -225,7 +230,7 @@ class LightTrainer(ResumableTrainer):
         self.set_deep_supervision_enabled(True)
 
     def _check_last_loss(self) -> None:
-        """A step late, as reading it waits for the GPU; but before anything is saved."""
+        """Reading the loss waits for a GPU, so there it is read once an epoch. Saving checks the weights itself."""
         if not math.isfinite(value := float(self._last_loss)):
             raise UserError(
                 f"The loss is not finite ({value}) at step {self.schedule.steps}. Training stopped; the last good "
@@ -233,7 +238,8 @@ class LightTrainer(ResumableTrainer):
             )
 
     def train_step(self, batch: Batch) -> dict[str, Tensor]:
-        self._check_last_loss()
+        if self.device.type == "cpu":
+            self._check_last_loss()
         self.before_step()
         if self._close_ups:
             self.dataloader_train = self._close_ups if self.schedule.progress < _CLOSE_UP_SHARE else self._whole_patches

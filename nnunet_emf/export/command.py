@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -15,10 +14,9 @@ from torch import nn
 from nnunet_emf.errors import UserError
 from nnunet_emf.export.picture_graph import fits_one_patch, wrap_for_pictures
 from nnunet_emf.export.quantisation import quantise
-from nnunet_emf.export.seal import BLANK_SEAL, SEAL_KEY, seal
+from nnunet_emf.export.saving import save_export
 from nnunet_emf.host.results import load_results
-from nnunet_emf.pipeline.spec import ModelSpec
-from nnunet_emf.prediction.onnx_backend import LOGITS, METADATA_KEY, PATCHES, OnnxBackend
+from nnunet_emf.prediction.onnx_backend import LOGITS, PATCHES, OnnxBackend
 from nnunet_emf.prediction.torch_backend import Ensemble
 from nnunet_emf.system.files import atomic_write, check_free
 
@@ -42,17 +40,11 @@ def _trace(ensemble: nn.Module, patches: torch.Tensor) -> onnx.ModelProto:
     assert program is not None
     model: onnx.ModelProto = program.model_proto
     # The exporter notes the source file and line of every node.
-    graph: Any = model.graph
+    graph = model.graph
     for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
-        part.ClearField("metadata_props")
-        part.ClearField("doc_string")
+        del part.metadata_props[:]
+        part.doc_string = ""
     return model
-
-
-def _save(model: onnx.ModelProto, spec: ModelSpec, path: Path) -> None:
-    onnx.helper.set_model_props(model, {METADATA_KEY: spec.to_json(), SEAL_KEY: BLANK_SEAL})
-    onnx.checker.check_model(model)
-    path.write_bytes(seal(model.SerializeToString()))
 
 
 def export_model(
@@ -76,7 +68,7 @@ def export_model(
 
     output.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(output) as partial:
-        _save(model, spec, partial)
+        save_export(model, spec, partial)
         error = np.abs(OnnxBackend(partial, "cpu")(patches.numpy()) - expected).max() / np.abs(expected).max()
         if not error < _TOLERANCE:
             raise UserError(f"The export differs from PyTorch by {error:.1e} of the largest logit. It was discarded.")
@@ -85,7 +77,7 @@ def export_model(
             model, agreement = quantise(partial, calibration)
         if fits_one_patch(spec):
             wrap_for_pictures(model, spec)
-        _save(model, spec, partial)
+        save_export(model, spec, partial)
         OnnxBackend(partial, "cpu")  # the runtime accepts the finished graph
     return (
         f"Wrote {output}: {output.stat().st_size / 1e6:.1f} MB, {len(networks)} of the model's folds, "

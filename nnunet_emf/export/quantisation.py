@@ -1,7 +1,9 @@
 """Eight-bit weights and activations for an exported network."""
 
+import heapq
 import logging
 import tempfile
+from operator import itemgetter
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 import onnx
 
 from nnunet_emf.errors import UserError
+from nnunet_emf.export.saving import save_export
 from nnunet_emf.measures.agreement import mean_dice
 from nnunet_emf.prediction.jobs import find_work
 from nnunet_emf.prediction.onnx_backend import PATCHES, import_runtime
@@ -24,9 +27,8 @@ def _sample_patches(float_model: Path, files: list[Path]) -> list[np.ndarray]:
     kept: list[tuple[float, np.ndarray]] = []
 
     def record(patches: np.ndarray) -> np.ndarray:
-        kept[:] = sorted([*kept, *((rng.random(), patch) for patch in patches)], key=lambda each: each[0])[
-            :_PATCHES_A_SCAN
-        ]
+        kept.extend((rng.random(), patch) for patch in patches)
+        kept[:] = heapq.nsmallest(_PATCHES_A_SCAN, kept, key=itemgetter(0))
         return np.zeros((len(patches), predictor.spec.outputs, *patches.shape[2:]), np.float32)
 
     predictor.tiler.network = record
@@ -62,6 +64,7 @@ def quantise(float_model: Path, images: Path) -> tuple[onnx.ModelProto, str]:
             )
         finally:
             logging.disable(logging.NOTSET)
+        save_export(onnx.load(small), reference.spec, small)
         models = (reference, Predictor(small, device="cpu"))
         dice = mean_dice((models[0].predict(j.files).labels, models[1].predict(j.files).labels) for j in jobs[1::2])
         report = f" In int8 its masks agree with the float ones to Dice {dice:.4f}, on {len(jobs) // 2} other images."

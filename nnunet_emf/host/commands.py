@@ -34,6 +34,6 @@ def run_host(name: str, *arguments: object, environment: Mapping[str, str] | Non
 
 
 def default_device() -> str:
-    import torch
+    from nnunet_emf.networks.devices import choose_device
 
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    return choose_device(None).type

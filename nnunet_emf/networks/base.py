@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import Field
 from typing import Any, ClassVar, Protocol, Self
 
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nnunet_emf.networks.layers import Classifier
+from nnunet_emf.networks.precision import without_float16
 
 
 class NetworkConfig(Protocol):
@@ -55,6 +57,11 @@ class SegmentationNetwork(nn.Module):
                 module.set_bias(logits)
 
     def forward(self, x: Tensor) -> Tensor | list[Tensor]:
+        # nnUNetv2_predict asks every network on a GPU for float16.
+        with nullcontext() if self.training else without_float16(x.device):
+            return self._outputs(x)
+
+    def _outputs(self, x: Tensor) -> Tensor | list[Tensor]:
         height, width = x.shape[-2:]
         below, right = -height % self.total_stride, -width % self.total_stride
         if below or right:

@@ -25,3 +25,11 @@ def prediction_precision(device: torch.device) -> torch.dtype:
 
 def autocast(device: torch.device, precision: torch.dtype) -> AbstractContextManager[object]:
     return nullcontext() if precision == torch.float32 else torch.autocast(device.type, precision)
+
+
+def without_float16(device: torch.device) -> AbstractContextManager[object]:
+    """Inside a block that autocasts to float16, goes back to float32."""
+    is_cast = device.type in ("cuda", "cpu") and torch.is_autocast_enabled(device.type)
+    if is_cast and torch.get_autocast_dtype(device.type) == torch.float16:
+        return torch.autocast(device.type, enabled=False)
+    return nullcontext()

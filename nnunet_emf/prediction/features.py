@@ -2,10 +2,10 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
+from torch import Tensor, nn
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.images.overlay import contact_sheet
@@ -24,24 +24,25 @@ def _tile(plane: np.ndarray) -> Image.Image:
 def draw_features(model: Path, fold: str | None, image: Path, output: Path) -> None:
     """Shows the patch in which the network finds most: the encoder's levels in one row, the decoder's below."""
     predictor = Predictor(model, [fold] if fold else None, mirror=False, device="cpu")
-    network: Any = predictor.networks[0] if predictor.networks else None
+    network = predictor.networks[0] if predictor.networks else None
     if not isinstance(network, SegmentationNetwork):
         raise UserError("Feature maps need the results folder of an EMF-former or a PPAN.")
     latest: dict[str, np.ndarray] = {}
     best: dict[str, np.ndarray] = {}
     most = -1
 
-    def keep(name: str, module: Any, inputs: Any, features: Any) -> None:
+    def keep(name: str, module: nn.Module, inputs: object, features: Tensor) -> None:
         latest[name] = features.mean(1).numpy()
 
-    def choose(module: Any, inputs: Any, logits: Any) -> None:
+    def choose(module: nn.Module, inputs: object, logits: Tensor) -> None:
         nonlocal most
         found = (logits.argmax(1) > 0).sum((1, 2))
         if found.max() > most:
             most = int(found.max())
             best.update({name: maps[found.argmax()] for name, maps in latest.items()})
 
-    for part, levels in {"encoder": network.encoder, "decoder": getattr(network.decoder, "refine", [])}.items():
+    parts = {"encoder": list(network.encoder), "decoder": list(getattr(network.decoder, "refine", []))}
+    for part, levels in parts.items():
         for level, module in enumerate(levels):
             module.register_forward_hook(partial(keep, f"{part} {level}"))
     network.register_forward_hook(choose)

@@ -1,6 +1,7 @@
 """Running an exported model with ONNX Runtime."""
 
 import os
+import sys
 from pathlib import Path
 from types import ModuleType
 
@@ -16,6 +17,10 @@ PATCHES, LOGITS = "patches", "logits"
 PIXELS, MASK, SCORES, BOX = "pixels", "mask", "scores", "box"
 
 _GPU = "CUDAExecutionProvider"
+_NO_CUDA = (
+    "ONNX Runtime could not start CUDA. Check the driver with nvidia-smi, and install its libraries with "
+    '`pip install "onnxruntime-gpu[cuda,cudnn]"`.'
+)
 _MAX_WORKERS = 16
 _NO_PICTURE = np.zeros((1, 1, 3), np.uint8)
 
@@ -33,9 +38,11 @@ class OnnxBackend:
 
     def __init__(self, model: Path, device: str | None = None):
         runtime = import_runtime()
-        on_gpu = device != "cpu" and _GPU in runtime.get_available_providers()
+        on_gpu = device in (None, "cuda") and _GPU in runtime.get_available_providers()
         if device not in (None, "cpu") and not on_gpu:
             raise UserError("An export runs on a GPU through the onnxruntime-gpu package only. Use --device cpu.")
+        if on_gpu:
+            runtime.preload_dlls()  # finds CUDA's libraries where pip put them
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         content = model.read_bytes()
@@ -49,6 +56,11 @@ class OnnxBackend:
             raise
         except Exception as error:  # the runtime's errors share no base class
             raise UserError(f"{model}: is damaged, or is not a model from `nnunet-emf export` ({error})") from error
+        if on_gpu and _GPU not in self._session.get_providers():  # the runtime falls back by itself
+            on_gpu = False
+            if device is not None:
+                raise UserError(f"{_NO_CUDA} Or use --device cpu.")
+            print(f"Running on the processor. {_NO_CUDA}", file=sys.stderr)
         if self.spec.format > 1 and not is_sealed:
             raise UserError(f"{model}: is damaged: its checksum is missing. Copy or export it again.")
         self.takes_pixels = self._session.get_inputs()[0].name == PIXELS

@@ -52,7 +52,8 @@ def _load(model: Path, folds: Sequence[str], device: str | None) -> tuple[ModelS
         backend = OnnxBackend(model, device)
         return backend.spec, backend, []
     from nnunet_emf.host.results import load_results
-    from nnunet_emf.prediction.torch_backend import TorchBackend, choose_device
+    from nnunet_emf.networks.devices import choose_device
+    from nnunet_emf.prediction.torch_backend import TorchBackend
 
     spec, networks = load_results(model, folds)
     return spec, TorchBackend(networks, choose_device(device)), networks

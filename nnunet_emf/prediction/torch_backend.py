@@ -6,17 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nnunet_emf.errors import UserError
 from nnunet_emf.networks.precision import autocast, prediction_precision
 from nnunet_emf.system.machine import keep_freed_memory, usable_cores
-
-
-def choose_device(name: str | None) -> torch.device:
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if name == "cuda" and not torch.cuda.is_available():
-        raise UserError("PyTorch finds no CUDA GPU on this machine. Use --device cpu.")
-    return torch.device(name)
 
 
 class Ensemble(nn.Module):
