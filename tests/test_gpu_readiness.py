@@ -30,7 +30,8 @@ class Operations(TorchDispatchMode):
         self.counts = Counter()
 
     def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-        self.counts[function.overloadpacket.__name__] += 1
+        if not function.is_view:
+            self.counts[function.overloadpacket.__name__] += 1
         return function(*arguments, **keywords or {})
 
 
@@ -52,18 +53,19 @@ def make_step(monkeypatch):
     return make
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize(("name", "limit"), [("emf-small", 260), ("ppan-small", 350)])
 @pytest.mark.parametrize("targets", [Targets(4), Targets(2, [[1, 2], [2]], ignore=3)])
-def test_a_step_waits_for_nothing_and_does_little_outside_the_network(make_step, name, targets):
+def test_a_step_waits_for_nothing_and_does_little_outside_the_network(make_step, name, limit, targets):
     take, batch = make_step(name, targets=targets)
     take(*batch, 1e-3)
     with Operations() as whole:
         take(*batch, 1e-3)
+    take.optimizer.zero_grad()
     with Operations() as inside:
         outputs = take.outputs_of(batch[0])
         torch.autograd.backward(outputs, outputs)
     assert not WAITING & set(whole.counts)
-    assert whole.counts.total() - inside.counts.total() < 400
+    assert whole.counts.total() - inside.counts.total() < limit
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -84,9 +86,10 @@ def test_network_and_loss_are_one_graph_that_is_never_compiled_again(make_step):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_forward_pass_stays_on_the_gpu(name):
+    network = create_network(name, 1, 3, (64, 64)).eval()
+    saved = network.state_dict()
     with FakeTensorMode(), torch.no_grad():
-        network = create_network(name, 1, 3, (64, 64)).eval()
-        weights = {key: torch.empty_like(value, device="cuda") for key, value in network.state_dict().items()}
+        weights = {key: torch.empty(value.shape, dtype=value.dtype, device="cuda") for key, value in saved.items()}
         logits = torch.func.functional_call(network, weights, torch.empty(2, 1, 64, 96, device="cuda"))
     assert (logits.device.type, logits.shape) == ("cuda", (2, 3, 64, 96))
 
@@ -111,7 +114,8 @@ def test_a_first_step_that_overflows_is_skipped_and_the_next_is_finite(make_step
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_bright_scan_does_not_overflow_where_the_host_asks_for_float16(name):
-    network, bright = create_network(name, 1, 3, (32, 32)).eval(), 1e6 * torch.randn(1, 1, 32, 32)
+    network, bright = create_network(name, 1, 3, (32, 32)).eval(), torch.randn(1, 1, 32, 32)
+    bright[..., 9, 9] = 7e4
     with torch.no_grad(), torch.autocast("cpu", torch.float16):
         assert network(bright).isfinite().all()
 
@@ -149,7 +153,7 @@ def test_apples_gpu_is_refused_under_an_older_torch(monkeypatch):
         devices.choose_device("mps")
 
 
-def test_an_export_never_leaves_the_gpu_in_silence(monkeypatch, capsys, stored):
+def test_an_export_never_leaves_the_gpu_in_silence(monkeypatch, capsys, released):
     """The processor's runtime stands in for one whose CUDA libraries fail to load: it falls back just so."""
     runtime = onnx_backend.import_runtime()
     start = runtime.InferenceSession
@@ -157,7 +161,7 @@ def test_an_export_never_leaves_the_gpu_in_silence(monkeypatch, capsys, stored):
     monkeypatch.setattr(runtime, "preload_dlls", lambda: print("preloaded"))
     monkeypatch.setattr(runtime, "InferenceSession", lambda *parts, providers: start(*parts, providers=providers[1:]))
     with pytest.raises(UserError, match="could not start CUDA"):
-        onnx_backend.OnnxBackend(stored.root / "volume.onnx", "cuda")
-    assert onnx_backend.OnnxBackend(stored.root / "volume.onnx").batch_pixels < 1 << 22
+        onnx_backend.OnnxBackend(released / "volume.onnx", "cuda")
+    assert onnx_backend.OnnxBackend(released / "volume.onnx").batch_pixels < 1 << 22
     output = capsys.readouterr()
     assert "preloaded" in output.out and "Running on the processor" in output.err

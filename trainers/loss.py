@@ -19,38 +19,40 @@ class DiceCrossEntropy(nn.Module):
         self.targets = targets
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        weights = self.targets.counted(labels).float()
-        if self.targets.regions:
-            cross_entropy, both, total = self._of_regions(logits, labels, weights)
-        else:
-            cross_entropy, both, total = self._of_classes(logits, labels, weights)
+        counted = self.targets.counted(labels).float() if self.targets.ignore else None
+        parts = self._of_regions if self.targets.regions else self._of_classes
+        cross_entropy, both, total = parts(logits, labels, counted)
+        pixels = labels.numel() if counted is None else counted.sum().clamp(min=1)
         dice = (2 * both + _SMOOTH) / (total + _SMOOTH)
-        return cross_entropy / weights.sum().clamp(min=1) - dice.mean()
+        return cross_entropy / pixels - dice.mean()
 
-    def _of_regions(self, logits: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        logits, truth = logits.float().contiguous(), self.targets.in_regions(labels).float()
-        cross_entropy = F.binary_cross_entropy_with_logits(logits, truth, weights, reduction="sum")
-        if not self.targets.ignore:  # as in nnU-Net, which averages over regions only then
+    def _of_regions(self, logits: Tensor, labels: Tensor, counted: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        logits, truth = logits.contiguous().float(), self.targets.in_regions(labels).float()
+        cross_entropy = F.binary_cross_entropy_with_logits(logits, truth, counted, reduction="sum")
+        if counted is None:  # as in nnU-Net, which averages over regions only then
             cross_entropy = cross_entropy / logits.shape[1]
-        shares = logits.sigmoid() * weights
+        shares = _only(counted, logits.sigmoid())
         return cross_entropy, (shares * truth).sum((0, 2, 3)), (shares + truth).sum((0, 2, 3))
 
-    def _of_classes(self, logits: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _of_classes(self, logits: Tensor, labels: Tensor, counted: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         classes = logits.shape[1]
-        labels = labels.long().clamp(max=classes - 1)
+        labels = _only(counted, labels).long()
         if classes >= _MANY_CLASSES:
             # Softmax is quickest along many interleaved channels, and across a few planes.
-            logits = logits.permute(0, 2, 3, 1).reshape(-1, classes)
-            labels, weights = labels.reshape(-1, 1), weights.reshape(-1, 1)
-        shares = logits.contiguous().float().softmax(1)
+            logits, labels = logits.permute(0, 2, 3, 1).reshape(-1, classes), labels.reshape(-1, 1)
+            counted = None if counted is None else counted.reshape(-1, 1)
+        shares = _only(counted, logits.contiguous().float().softmax(1))
         own = shares.gather(1, labels)
-        if self.targets.ignore:
-            shares = shares * weights
+        cross_entropy = -_only(counted, (own + _LEAST_SHARE).log()).sum()
         predicted = shares.sum([axis for axis in range(shares.ndim) if axis != 1])
-        blank = torch.zeros_like(predicted)
-        both = blank.scatter_add(0, labels.flatten(), (own * weights).flatten())
-        wanted = blank.scatter_add(0, labels.flatten(), weights.flatten())
-        return -((own + _LEAST_SHARE).log() * weights).sum(), both[1:], (predicted + wanted)[1:]
+        both = torch.zeros_like(predicted).scatter_add(0, labels.flatten(), own.flatten())
+        # Ignored pixels now have label 0, whose Dice is left out.
+        total = predicted.scatter_add(0, labels.flatten(), torch.ones_like(own).flatten())
+        return cross_entropy, both[1:], total[1:]
+
+
+def _only(counted: Tensor | None, values: Tensor) -> Tensor:
+    return values if counted is None else values * counted
 
 
 class PyramidLoss(nn.Module):

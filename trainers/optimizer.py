@@ -4,6 +4,7 @@ This is the Muon update (Jordan et al., 2024). torch's and timm's versions ortho
 for a hundred small ones takes longer than the network's own passes.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import cast
@@ -19,6 +20,7 @@ _MOMENTUM = 0.9
 _ITERATIONS = 4
 _QUINTIC = (3.4445, -4.775, 2.0315)
 _MIN_SIDE = 8
+_SIZE_CLASS = 8
 _PRETRAINED_RATE = 0.15
 
 
@@ -32,20 +34,27 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x
 
 
+def _stack_padded(matrices: Sequence[Tensor], value: int) -> Tensor:
+    rows, columns = (max(sides) for sides in zip(*(each.shape for each in matrices), strict=True))
+    return torch.stack(
+        [F.pad(each, (0, columns - each.shape[1], 0, rows - len(each)), value=value) for each in matrices]
+    )
+
+
 class MatrixBatches:
     """Orthogonalises all matrices, laid end to end in one vector, in a few batches.
 
-    Padding with zeros changes no result. A GPU, whose time goes on launches, takes all with equal short sides at once.
+    Padding with zeros changes no result. A GPU, whose time goes on launches, takes all of about one size at once.
     """
 
     def __init__(self, shapes: Sequence[tuple[int, int]], device: torch.device, pads: bool):
         sizes = [rows * columns for rows, columns in shapes]
         padding = sum(sizes)
-        batches = defaultdict(list)
+        batches: dict[object, list[Tensor]] = defaultdict(list)
         for places, shape in zip(torch.arange(padding).split(sizes), shapes, strict=True):
             wide = places.view(shape) if shape[0] <= shape[1] else places.view(shape).T
-            batches[wide.shape[:1] if pads else wide.shape].append(wide.T)
-        indices = [nn.utils.rnn.pad_sequence(each, True, padding).mT for each in batches.values()]
+            batches[math.ceil(math.log(len(wide), _SIZE_CLASS)) if pads else wide.shape].append(wide)
+        indices = [_stack_padded(each, padding) for each in batches.values()]
         self._shapes = [each.shape for each in indices]
         there = torch.cat([each.flatten() for each in indices])
         self._there, self._back = there.int().to(device), there.argsort()[:padding].int().to(device)
