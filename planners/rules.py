@@ -29,7 +29,7 @@ from nnunet_emf.planners.network_size import BATCH_OPERATIONS, Sizing, Task, cho
 from nnunet_emf.planners.plane import choose_plane, usual_direction
 from nnunet_emf.planners.pretrained import backbone_advice, provide_backbone
 from nnunet_emf.planners.resolution import Resolution, for_pictures, for_volumes, round_up
-from nnunet_emf.planners.survey import Sample, class_thicknesses
+from nnunet_emf.planners.survey import Sample, class_thicknesses, usual_labels
 
 PREPROCESSING: Json = {
     "preprocessor_name": OWN_PREPROCESSOR,
@@ -164,6 +164,7 @@ def resolve_plans(dataset: Dataset, name: str, family: str, memory_gb: float = 8
         close_up=_close_up(samples, resolution, sizing),
         usual_direction=usual_direction([geometry for geometry, _ in dataset.grids], plans["image_reader_writer"]),
         space=_with_training_scans(space, samples, float(resolution.slice_spacing) if has_context else None),
+        usual_labels=usual_labels(samples),
         crops_air=air is not None,
         training_patch=None if sizing.training_patch == sizing.patch else tuple(sizing.training_patch),
     )

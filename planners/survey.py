@@ -94,6 +94,11 @@ def by_class(samples: Sequence[Sample]) -> dict[int, dict[int, Structure]]:
     return classes
 
 
+def usual_labels(samples: Sequence[Sample]) -> tuple[int, ...]:
+    """Those that at least nine cases in ten have."""
+    return tuple(sorted(label for label, cases in by_class(samples).items() if len(cases) >= 0.9 * len(samples)))
+
+
 def class_thicknesses(samples: Sequence[Sample], units: Sequence[float] | np.ndarray) -> np.ndarray:
     """Each class's typical thickness, with each sample's measured in its own unit."""
     found = [[each.thickness / units[index] for index, each in cases.items()] for cases in by_class(samples).values()]

@@ -1,5 +1,6 @@
 """Generated files and command runners that the tests share."""
 
+import csv
 import json
 import multiprocessing
 import os
@@ -221,6 +222,10 @@ def save_nifti(path, array, affine=None, pixdim=None):
 
 def load_json(path):
     return json.loads(path.read_text())
+
+
+def read_csv(path):
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
 
 
 def edit_json(path, change):

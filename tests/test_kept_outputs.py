@@ -196,7 +196,7 @@ def test_of_two_runs_at_once_with_one_name_exactly_one_wins(model, scan, tmp_pat
 
     with ThreadPoolExecutor() as pool:
         outcomes = list(pool.map(run, "AB"))
-    assert sum(outcome[0] for outcome in outcomes) == sum(len(outcome[1]) for outcome in outcomes) == 6
+    assert sum(outcome.written for outcome in outcomes) == sum(len(outcome.failures) for outcome in outcomes) == 6
     ledger = Ledger(tmp_path / "out")
     assert all(ledger.untouched(mask) for mask in ledger.outputs())
 

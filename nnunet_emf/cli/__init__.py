@@ -5,14 +5,14 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from nnunet_emf.cli import convert, predict, report, train
+from nnunet_emf.cli import convert, measure, predict, report, train
 from nnunet_emf.errors import exits_plainly
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="nnunet-emf", description="EMF-former and PPAN for nnU-Net v2.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (convert, train, predict, report):
+    for module in (convert, train, predict, measure, report):
         module.add_commands(commands)
     return parser
 

@@ -1,9 +1,11 @@
 """Argument types and groups that several commands share."""
 
 import math
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, _SubParsersAction
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
+
+Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
 
 
 def positive(kind: type) -> Callable[[str], Any]:

@@ -2,9 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
 
-from nnunet_emf.cli.arguments import add_command, add_device, add_length, fold
+from nnunet_emf.cli.arguments import Commands, add_command, add_device, add_length, fold
 from nnunet_emf.errors import UserError, listing
 from nnunet_emf.networks.registry import FAMILIES
 
@@ -23,13 +22,15 @@ def _add_model(parser: ArgumentParser, about: str, output: str) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace files that are in the way")
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Commands) -> None:
     predict = add_command(commands, "predict", "segment scans or photographs", _predict)
     _add_model(predict, "a results folder or an exported file", "DIR")
     predict.add_argument("-i", "--input", type=Path, required=True, metavar="FILE_OR_DIR")
     predict.add_argument("--probabilities", action="store_true", help="also write NAME.npz")
     predict.add_argument("--overlays", action="store_true", help="also write NAME.overlay.png")
     predict.add_argument("--cutouts", action="store_true", help="also write NAME.cutout.png, the object alone")
+    predict.add_argument("--review", action="store_true", help="also write review.html: the overlays, worst first")
+    predict.add_argument("--format", choices=("seg.nrrd", "dicom-seg", "rtstruct"), help="default: the scan's own")
     predict.add_argument("--no-palette", dest="palette", action="store_false", help="grey PNG masks, as nnU-Net's")
     predict.add_argument("--skip-existing", action="store_true", help="skip scans that this model has segmented")
     predict.add_argument("--shard", type=shard, default=(0, 1), metavar="I/N", help="part I, from 0, of N parts")
@@ -50,15 +51,20 @@ def add_commands(commands: Any) -> None:
 
 
 def _predict(options: Namespace) -> None:
+    from nnunet_emf.measures.findings import check_first
     from nnunet_emf.prediction.batch import Options, predict_files
+    from nnunet_emf.prediction.overview import PAGE, TABLE
     from nnunet_emf.prediction.predictor import Predictor
 
     predictor = Predictor(options.model, options.folds, not options.no_mirror, options.device)
     wishes = Options(**{name: getattr(options, name) for name in Options.__dataclass_fields__})
-    written, failures = predict_files(predictor, options.input, options.output, wishes)
-    print(f"Wrote {written} mask{'s' * (written != 1)} to {options.output}")
-    if failures:
-        raise UserError(listing(f"{len(failures)} failed:", failures))
+    outcome = predict_files(predictor, options.input, options.output, wishes)
+    print(f"Wrote {outcome.written} mask{'s' * (outcome.written != 1)} to {options.output}")
+    if outcome.cases:
+        print(f"Their figures go in {TABLE}" + f", and their overlays in {PAGE}" * options.review)
+        print(check_first(outcome.cases))
+    if outcome.failures:
+        raise UserError(listing(f"{len(outcome.failures)} failed:", outcome.failures))
 
 
 def _export(options: Namespace) -> None:

@@ -77,6 +77,7 @@ def spec_from_plans(plans: Json, configuration: Json, dataset: Json) -> ModelSpe
     """A normalisation of the user's own is left to the caller: here it changes nothing."""
     layout = Layout.of(configuration)
     schemes = [each or Normalizer("fixed") for each in normalizers(plans, configuration)]
+    statistics = plans["foreground_intensity_properties_per_channel"]
     has_regions = any(len(flatten(label)) > 1 for label in dataset["labels"].values())
     return ModelSpec(
         labels=dataset["labels"],
@@ -94,6 +95,8 @@ def spec_from_plans(plans: Json, configuration: Json, dataset: Json) -> ModelSpe
         air=schemes[0].clip[0] if layout.crops_air and schemes[0].clip else None,
         image_spline=_spline(configuration, "data"),
         logit_spline=_spline(configuration, "probabilities"),
+        intensities=[{key: each[key] for key in ("min", "mean", "std")} for each in statistics.values()],
+        usual_labels=None if layout.usual_labels is None else list(layout.usual_labels),
     )
 
 

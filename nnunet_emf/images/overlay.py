@@ -11,6 +11,8 @@ from PIL import Image, ImageDraw
 PALETTE = np.array(
     [(0, 0, 0), *(colorsys.hsv_to_rgb((0.33 + 0.618 * label) % 1, 0.9, 255) for label in range(255))]
 ).astype(np.uint8)
+OVERLAY, CUTOUT = ".overlay.png", ".cutout.png"
+"""The endings of the pictures that lie beside a predicted mask."""
 _CAPTION_HEIGHT = 14
 
 

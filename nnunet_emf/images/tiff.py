@@ -115,7 +115,9 @@ def _as_stack(content: _Content, path: Path) -> Volume:
         values = np.moveaxis(values, channel_axes[0], 0)
     else:
         raise UserError(f"{path}: has the axes {content.axes}; save one stack, of z, y and x, in each file")
-    return Volume(values, Geometry(_read_spacing(path), (0.0, 0.0, 0.0), tuple(np.eye(3).ravel().tolist())))
+    unit = "mm" if _spacing_file(path) else "pixel"
+    direction = tuple(np.eye(3).ravel().tolist())
+    return Volume(values, Geometry(_read_spacing(path), (0.0, 0.0, 0.0), direction, source_unit=unit))
 
 
 def _is_stack(content: _Content, takes_one_channel: bool) -> bool:

@@ -37,6 +37,8 @@ class Layout:
     """A CT scan is cropped to what lies above its window's lower end."""
     training_patch: tuple[int, ...] | None = None
     """Where the plans' own patch is a whole slice that is too large to train on."""
+    usual_labels: tuple[int, ...] | None = None
+    """Those that nearly every training case has, so that a mask without one is flagged."""
     format: int = FORMAT
 
     @classmethod

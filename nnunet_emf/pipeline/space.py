@@ -72,8 +72,8 @@ class Space:
         too_small = max(size_ratio, spacing_ratio) < 1 / _MAX_SCALE_ERROR
         if too_large or too_small:
             raise UserError(
-                f"{name}: measures {_in_words(size)} mm, but the model's training scans measure about "
-                f"{_in_words(self.scan_size)} mm. Check the spacing in its header: is it in mm?"
+                f"{name}: measures {size_in_words(size)} mm, but the model's training scans measure about "
+                f"{size_in_words(self.scan_size)} mm. Check the spacing in its header: is it in mm?"
             )
 
 
@@ -83,5 +83,5 @@ def is_oblique(geometry: Geometry) -> bool:
     return bool(np.abs(normal).max() < _OBLIQUE_COSINE)
 
 
-def _in_words(size: Sequence[float] | np.ndarray) -> str:
+def size_in_words(size: Sequence[float] | np.ndarray) -> str:
     return " x ".join(f"{side:,.0f}" if side >= 10 else f"{side:.2g}" for side in size[::-1])

@@ -47,6 +47,10 @@ class ModelSpec:
     image_spline: Spline | None = None
     logit_spline: Spline | None = None
     """A stock model's resampling. The plugin's own models have none, and resample with antialiasing."""
+    intensities: list[dict[str, float]] = field(default_factory=list)
+    """For each channel, the "min", "mean" and "std" of the labelled voxels in training."""
+    usual_labels: list[int] | None = None
+    """Those that nearly every training case has. None takes all of them to be usual."""
     format: int = FORMAT
 
     @property

@@ -21,9 +21,12 @@ class Job:
     files: list[Path]
     mask: Path
     problem: str | None = None
+    ending: str = ""
+    """The mask's ending, where it was chosen and is not the usual one."""
 
     def beside(self, suffix: str) -> Path:
-        return self.mask.with_name(split_ending(self.mask)[0] + suffix)
+        stem = self.mask.name.removesuffix(self.ending) if self.ending else split_ending(self.mask)[0]
+        return self.mask.with_name(stem + suffix)
 
 
 @dataclass
@@ -133,7 +136,7 @@ def _with_clashes(jobs: list[Job], files: list[Path]) -> list[Job]:
     return [replace(job, problem=job.problem or clash(job)) for job in jobs]
 
 
-def find_work(source: Path, output: Path, spec: ModelSpec) -> Work:
+def find_work(source: Path, output: Path, spec: ModelSpec, mask_ending: str = "") -> Work:
     source, output = source.absolute(), output.resolve()
     if not source.exists():
         raise UserError(f"{source} does not exist.")
@@ -148,4 +151,6 @@ def find_work(source: Path, output: Path, spec: ModelSpec) -> Work:
         work = _folder_work(files, _Mirror(source, output, spec))
     if not work.jobs:
         raise UserError(listing(f"{source} holds no image.", by_cause(work.remarks)))
+    if mask_ending:
+        work.jobs = [replace(job, mask=job.beside(mask_ending), ending=mask_ending) for job in work.jobs]
     return Work(_with_clashes(work.jobs, files), work.remarks)

@@ -1,6 +1,6 @@
 """The files that `predict` writes for one scan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,12 +8,13 @@ import numpy as np
 from PIL import Image
 
 from nnunet_emf.images.formats import write_image
-from nnunet_emf.images.overlay import PALETTE, fullest_slice, overlay
+from nnunet_emf.images.mask_formats import MaskFormat, NamedMask
+from nnunet_emf.images.overlay import CUTOUT, OVERLAY, PALETTE, fullest_slice, overlay
 from nnunet_emf.images.photos import save_picture, to_eight_bits
 from nnunet_emf.images.volumes import Volume
 from nnunet_emf.prediction.predictor import Segmentation
 
-PROBABILITIES, OVERLAY, CUTOUT = ".npz", ".overlay.png", ".cutout.png"
+PROBABILITIES = ".npz"
 _NOTE = "predicted by nnunet-emf"
 
 
@@ -32,6 +33,10 @@ def save_mask(path: Path, scan: Segmented, palette: bool) -> None:
         write_image(path, scan.result.as_volume(), _NOTE)
 
 
+def save_named_mask(path: Path, scan: Segmented, kind: MaskFormat, names: Mapping[int, str]) -> None:
+    kind.write(path, NamedMask(scan.result.as_volume(), names, scan.files), _NOTE)
+
+
 def _save_probabilities(path: Path, scan: Segmented) -> None:
     np.savez_compressed(path, probabilities=np.asarray(scan.result.probabilities))
 
@@ -48,6 +53,8 @@ def _save_overlay(path: Path, scan: Segmented) -> None:
         picture, plane = _as_picture(scan.image), labels[0]
     else:
         picture, plane = fullest_slice(scan.image.voxels[0], labels)
+    if plane.dtype != np.uint8:  # The palette starts again after its last colour, and 256 is not background.
+        plane = np.where(plane, (plane.astype(np.int32) - 1) % (len(PALETTE) - 1) + 1, 0)
     side = int(np.clip(max(picture.size), 512, 1600))
     save_picture(path, np.asarray(overlay(picture, plane, side)), note=_NOTE)
 

@@ -13,6 +13,11 @@ from nnunet_emf.errors import UserError
 from nnunet_emf.images.formats import read_image
 from nnunet_emf.images.geometry import PICTURE, Geometry
 from nnunet_emf.images.volumes import Volume, check_intensities, to_itk
+from nnunet_emf.measures.classes import class_values
+from nnunet_emf.measures.confidence import ConfidenceMeter
+from nnunet_emf.measures.findings import Findings
+from nnunet_emf.measures.flags import prediction_flags
+from nnunet_emf.measures.structures import measure_structures
 from nnunet_emf.pipeline.placement import Placement, place, prepare_image
 from nnunet_emf.pipeline.postprocessing import keep_largest_parts, with_values
 from nnunet_emf.pipeline.restoring import blank_results, restore
@@ -29,7 +34,9 @@ FilePath = str | PathLike[str]
 
 
 @dataclass(frozen=True)
-class Segmentation:
+class Segmentation(Findings):
+    """A mask, with its measurements, confidence and flags."""
+
     labels: np.ndarray
     """(y, x), (z, y, x) or (frames, z, y, x), on the image's own grid."""
     probabilities: np.ndarray | None
@@ -146,18 +153,30 @@ class Predictor:
             raise UserError(f"{name}: has {len(volume.voxels)} channels, and the model takes {spec.channels}{names}")
         scans = volume.voxels[:, None] if is_cine else volume.voxels[None]
         labels, shares = blank_results((len(scans), *scans.shape[2:]), spec, probabilities)
+        confidences = []
         for frame, scan in enumerate(scans):
             if is_cine:
                 check_intensities(scan, f"{name}, frame {frame + 1}")
             placement = place(scan, geometry, spec, name)
-            logits = self._logits(prepare_image(scan, placement, spec), placement, name)
+            meter = ConfidenceMeter(spec)
+            logits = meter.watch(self._logits(prepare_image(scan, placement, spec), placement, name))
             restore(logits, placement, spec, labels[frame], None if shares is None else shares[:, frame])
             keep_largest_parts(labels[frame], spec)
+            confidences.append(meter.confidence())
 
         geometry = geometry if is_cine else geometry.spatial()
         shape = labels.shape[-len(geometry.spacing) :]
-        labels = with_values(labels, spec.label_values).reshape(shape)
-        return Segmentation(labels, None if shares is None else shares.reshape(-1, *shape), geometry)
+        mask = Volume(with_values(labels, spec.label_values), geometry)
+        measurements = measure_structures(mask, class_values(spec.labels, spec.label_values), volume.voxels)
+        confidence = sum(confidences) / len(confidences)
+        return Segmentation(
+            measurements=measurements,
+            confidence=confidence,
+            flags=prediction_flags(volume, measurements, confidence, spec),
+            labels=mask.voxels.reshape(shape),
+            probabilities=None if shares is None else shares.reshape(-1, *shape),
+            geometry=geometry,
+        )
 
     def _logits(self, image: np.ndarray, placement: Placement, name: object) -> Iterable[np.ndarray]:
         slices: Iterable[np.ndarray]

@@ -4,11 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
+from nnunet_emf.measures.cardiac import cardiac_function, heart_parts
 from nnunet_emf.report.cases import CaseResult
 from nnunet_emf.report.models import Model, Study
-
-_MYOCARDIUM_GRAMS_PER_ML = 1.05
-_VENTRICLES, _MYOCARDIUM = {"LV": "LVC", "RV": "RV"}, "MLV"
 
 
 def _millilitres(case: CaseResult, name: str) -> np.ndarray:
@@ -17,12 +15,17 @@ def _millilitres(case: CaseResult, name: str) -> np.ndarray:
 
 
 def _cardiac(ed: CaseResult, es: CaseResult) -> dict[str, np.ndarray]:
-    measures = {}
-    for side, label in _VENTRICLES.items():
-        full, emptied = _millilitres(ed, label), _millilitres(es, label)
-        measures[f"{side} end-diastolic volume (mL)"], measures[f"{side} end-systolic volume (mL)"] = full, emptied
-        measures[f"{side} ejection fraction (%)"] = 100 * (1 - emptied / np.where(full > 0, full, np.nan))
-    return measures | {"Myocardial mass (g)": _millilitres(ed, _MYOCARDIUM) * _MYOCARDIUM_GRAMS_PER_ML}
+    measures = defaultdict(list)
+    for source in (0, 1):  # the reference, and the prediction
+        full, emptied = ({name: _millilitres(case, name)[source] for name in case.scores} for case in (ed, es))
+        heart = cardiac_function(full, emptied)
+        for side, ventricle in heart.ventricles.items():
+            measures[f"{side} end-diastolic volume (mL)"].append(ventricle.end_diastolic_ml)
+            measures[f"{side} end-systolic volume (mL)"].append(ventricle.end_systolic_ml)
+            measures[f"{side} ejection fraction (%)"].append(ventricle.ejection_fraction)
+        if heart.myocardial_mass_g is not None:
+            measures["Myocardial mass (g)"].append(heart.myocardial_mass_g)
+    return {measure: np.array(pair) for measure, pair in measures.items()}
 
 
 def clinical_measures(study: Study, model: Model) -> dict[str, dict[str, np.ndarray]]:
@@ -32,7 +35,7 @@ def clinical_measures(study: Study, model: Model) -> dict[str, dict[str, np.ndar
     for case in cases:
         phases[study.patient(case)][study.details.get(case.pair.name, {}).get("phase", "")] = case
     hearts = {patient: each for patient, each in phases.items() if {"ED", "ES"} <= each.keys()}
-    if hearts and {*_VENTRICLES.values(), _MYOCARDIUM} <= study.classes.values.keys():
+    if hearts and heart_parts(study.classes.values):
         rows = {patient: _cardiac(each["ED"], each["ES"]) for patient, each in hearts.items()}
     else:
         rows = {c.pair.name: {f"{name} volume (mL)": _millilitres(c, name) for name in c.scores} for c in cases}

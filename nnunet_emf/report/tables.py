@@ -1,11 +1,9 @@
 """The report's numbers as CSV and as LaTeX."""
 
-import csv
-import io
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nnunet_emf.report.metrics import METRICS
+from nnunet_emf.system.spreadsheets import csv_text
 
 Summary = dict[str, Any]
 """The content of the report's JSON file, in which None stands for a figure that does not exist."""
@@ -19,21 +17,10 @@ _LATEX_TEXT = str.maketrans(
 )
 
 
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a name that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-def _csv(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows([heading, *([_as_text(cell) for cell in row] for row in rows)])
-    return text.getvalue()
-
-
 def cases_csv(summary: Summary) -> str:
     columns = (*_CASE_COLUMNS, *_CASE_COLUMNS_OF_VOLUMES)
     rows = ([model["name"], *(row[key] for key in columns)] for model in summary["models"] for row in model["cases"])
-    return _csv(("model", *columns), rows)
+    return csv_text(("model", *columns), rows)
 
 
 def measures_csv(summary: Summary) -> str:
@@ -45,7 +32,7 @@ def measures_csv(summary: Summary) -> str:
             for subject, values in agreement["subjects"].items():
                 patient, case = (patient_of[subject], subject) if subject in patient_of else (subject, "")
                 rows.append([model["name"], patient, case, measure, values["reference"], values["predicted"]])
-    return _csv(("model", "patient", "case", "measure", "reference", "predicted"), rows)
+    return csv_text(("model", "patient", "case", "measure", "reference", "predicted"), rows)
 
 
 def _latex_name(name: str) -> str:

@@ -57,7 +57,7 @@ def _label(model: Path, folds: list[str], raw: Path, ending: str, device: str) -
     if teacher is None or ending not in (".nii.gz", ".nrrd", ".mha", ".png"):
         files = ("-i", raw / "imagesTr", "-o", raw / "labelsTr", "-npp", 1, "-nps", 1)
         run_host("nnUNetv2_predict_from_modelfolder", "-m", model, "-f", *folds, "-device", device, *files)
-    elif failures := predict_files(teacher, raw / "imagesTr", raw / "labelsTr", Options(palette=False))[1]:
+    elif failures := predict_files(teacher, raw / "imagesTr", raw / "labelsTr", Options(palette=False)).failures:
         raise UserError(listing("The teacher could not segment:", failures))
 
 

@@ -36,6 +36,6 @@ def predict_shard(model: Path, folds: list[str], source: Path, output: Path, sha
     from nnunet_emf.prediction.batch import Options, predict_files
     from nnunet_emf.prediction.predictor import Predictor
 
-    _, failures = predict_files(Predictor(model, folds), source, output, Options(skip_existing=True, shard=shard))
-    if failures:
+    outcome = predict_files(Predictor(model, folds), source, output, Options(skip_existing=True, shard=shard))
+    if failures := outcome.failures:
         raise UserError(listing("These scans failed:", failures))
