@@ -23,7 +23,7 @@ _MAX_WHOLE_SIDE = 1024
 _MAX_TRAINING_SIDE = 256
 _SMALL_PATCH_SIDE = 96
 _THIN_PIXELS = 2.5
-BATCH_OPERATIONS = 0.75e9
+_BATCH_OPERATIONS = 0.6e9
 _MANY_CLASSES = 32
 _CUDA_CONTEXT_BYTES = 0.5e9
 
@@ -93,7 +93,7 @@ def choose_sizing(family: Family, size: str, task: Task, backbone: str | None, m
         cost = measure_cost(built, (task.channels, *training_patch))
         fitting = int((memory_gb * 1e9 - _CUDA_CONTEXT_BYTES - cost.fixed_bytes) // cost.sample_bytes)
         if fitting >= 2:
-            wanted = int(np.clip(BATCH_OPERATIONS // cost.operations, 4, 16))
+            wanted = int(np.clip(_BATCH_OPERATIONS // cost.operations, 4, 16))
             return Sizing(network, patch, training_patch, min(fitting, wanted), cost)
         if seen.max() <= 2 * network.total_stride:
             raise UserError(f"The {size} network does not fit in a -gpu_memory_target of {memory_gb} GB.")

@@ -25,7 +25,7 @@ from nnunet_emf.pipeline.space import Space
 from nnunet_emf.pipeline.tiles import count_tiles
 from nnunet_emf.planners.dataset import Dataset
 from nnunet_emf.planners.mirroring import free_axes, is_posed
-from nnunet_emf.planners.network_size import BATCH_OPERATIONS, Sizing, Task, choose_sizing
+from nnunet_emf.planners.network_size import Sizing, Task, choose_sizing
 from nnunet_emf.planners.plane import choose_plane, usual_direction
 from nnunet_emf.planners.pretrained import backbone_advice, provide_backbone
 from nnunet_emf.planners.resolution import Resolution, for_pictures, for_volumes, round_up
@@ -40,7 +40,8 @@ PREPROCESSING: Json = {
 }
 
 _VOXEL_BUDGETS = {"tiny": 1e6, "small": 2e6, "large": 8e6, "paper": 8e6}
-_MIN_CLOSE_UP = 48
+_CLOSE_UP_POSITIONS = 48
+_DEEP = 48
 _MIN_DEPTH = 5
 _MIRRORING: dict[tuple[int, ...], str] = {
     (): "none, as a structure's side may be what tells it apart",
@@ -72,11 +73,12 @@ def _edited_spacing(plans: Json, configuration: Json) -> list[float] | None:
 def _slice_offsets(resolution: Resolution) -> tuple[int, ...]:
     """The farther apart slices are, the fewer of them tell anything about each other."""
     pixels_apart = resolution.slice_spacing / max(resolution.spacing)
-    if np.median(resolution.sizes[:, 0]) < _MIN_DEPTH or pixels_apart > 5:
+    depth = np.median(resolution.sizes[:, 0])
+    if depth < _MIN_DEPTH or pixels_apart > 5:
         return (0,)
     if pixels_apart > 2.5:
         return (-1, 0, 1)
-    return (-2, -1, 0, 1, 2)
+    return (-6, -3, -1, 0, 1, 3, 6) if depth >= _DEEP else (-2, -1, 0, 1, 2)
 
 
 def _mirror_axes(samples: Sequence[Sample], resolution: Resolution, has_context: bool) -> tuple[int, ...]:
@@ -98,19 +100,11 @@ def _with_training_scans(space: Space, samples: Sequence[Sample], slice_spacing:
     )
 
 
-def _close_up(samples: Sequence[Sample], resolution: Resolution, sizing: Sizing) -> int | None:
-    """A patch of at most half the area: where a batch of whole ones is dear, or a slice's objects fit in it."""
-    if resolution.scaling != "spacing":
-        return None
-    area, network = math.prod(sizing.training_patch), sizing.network
-    pairs = zip(samples, resolution.units, strict=True)
-    extents = [extent / unit for sample, unit in pairs for extent in sample.extents]
-    wanted = float(np.quantile(extents, 0.9)) if extents else math.inf
-    if sizing.batch * sizing.cost.operations > BATCH_OPERATIONS:
-        affordable = area * BATCH_OPERATIONS / sizing.cost.operations / (2 * sizing.batch)
-        wanted = min(wanted, math.sqrt(affordable) - network.total_stride / 2)
-    side = round_up(min(max(wanted, _MIN_CLOSE_UP * network.first_stride), area), network.total_stride)
-    return side if side <= min(sizing.training_patch) and 2 * side**2 <= area else None
+def _close_up(resolution: Resolution, sizing: Sizing) -> int | None:
+    """Small patches teach what things look like in half the time. A picture's one subject must be seen whole."""
+    side = round_up(_CLOSE_UP_POSITIONS * sizing.network.first_stride, sizing.network.total_stride)
+    is_smaller = side <= min(sizing.training_patch) and 2 * side**2 <= math.prod(sizing.training_patch)
+    return side if is_smaller and resolution.scaling == "spacing" else None
 
 
 def _cost_in_words(resolution: Resolution, sizing: Sizing) -> str:
@@ -161,7 +155,7 @@ def resolve_plans(dataset: Dataset, name: str, family: str, memory_gb: float = 8
         scaling=resolution.scaling,
         mirror_axes=mirror_axes,
         one_pass=True,
-        close_up=_close_up(samples, resolution, sizing),
+        close_up=_close_up(resolution, sizing),
         usual_direction=usual_direction([geometry for geometry, _ in dataset.grids], plans["image_reader_writer"]),
         space=_with_training_scans(space, samples, float(resolution.slice_spacing) if has_context else None),
         usual_labels=usual_labels(samples),

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 Item = TypeVar("Item")
 
-_SLICES = 12
+_SLICES = 7
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,6 @@ class Sample:
     box_shape: tuple[int, ...]
     spacing: tuple[float, ...]
     structures: dict[int, Structure]
-    extents: list[float]
-    """For some labelled slices, the longer side of the box around all objects."""
 
 
 def spread(items: Sequence[Item], count: int) -> list[Item]:
@@ -72,17 +70,12 @@ def measure_case(labels: np.ndarray, spacing: Sequence[float], box_shape: Sequen
             for side, profile in zip(box, profiles, strict=True)
         ]
         around = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box[1:])
-        slices = spread((box[0].start + np.flatnonzero(profiles[0])).tolist(), _SLICES // 2 + 1)
+        slices = spread((box[0].start + np.flatnonzero(profiles[0])).tolist(), _SLICES)
         findings = [_measure_slice(np.pad(labels[z][around], 1), label, spacing[1:]) for z in slices]
         thickness, pieces, bare_share = np.median(findings, axis=0)
         volume = profiles[0].sum() * np.prod(spacing)
         structures[label] = Structure(volume, np.divide(centre, labels.shape) - 0.5, thickness, pieces, bare_share)
-
-    extents = []
-    for z in spread(np.flatnonzero(labels.any(axis=(1, 2))).tolist(), _SLICES):
-        (box,) = ndimage.find_objects((labels[z] > 0).astype(np.uint8))
-        extents.append(max((side.stop - side.start) * step for side, step in zip(box, spacing[1:], strict=True)))
-    return Sample(labels.shape, tuple(box_shape), tuple(spacing), structures, extents)
+    return Sample(labels.shape, tuple(box_shape), tuple(spacing), structures)
 
 
 def by_class(samples: Sequence[Sample]) -> dict[int, dict[int, Structure]]:

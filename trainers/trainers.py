@@ -47,7 +47,7 @@ from nnunet_emf.trainers.targets import Targets
 from nnunet_emf.trainers.validation import Validator, summarise
 
 _PROCESSOR_OPTION = "-device cpu"
-_CLOSE_UP_SHARE = 0.55
+_CLOSE_UP_SHARE = 0.7
 _MAX_BATCH_THREADS = 4
 _PRIOR_BATCHES = 16
 
@@ -76,7 +76,7 @@ class LightTrainer(ResumableTrainer):
         super().__init__(plans, configuration, fold, dataset_json, device)
         if device.type == "cpu":
             self.device = device  # nnU-Net takes every distributed run for a CUDA one
-        self.initial_lr, self.weight_decay, self.oversample_foreground_percent = 4e-3, 0.03, 0.5
+        self.initial_lr, self.weight_decay, self.oversample_foreground_percent = 6e-3, 0.03, 0.7
 
     def _refuse_unless_2d(self, plans: Json, configuration: str, fold: int | str) -> None:
         known = configuration in plans["configurations"]

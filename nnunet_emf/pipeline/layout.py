@@ -28,7 +28,7 @@ class Layout:
     one_pass: bool = False
     """Training mirrors, and prediction does not."""
     close_up: int | None = None
-    """The side of the small patches around objects that a CPU trains on first."""
+    """The side of the small patches that a CPU trains on first."""
     usual_direction: tuple[int, ...] = (1, 0, 0, 0, 1, 0, 0, 0, 1)
     """ITK's direction of most training files, which a bare array is taken to have."""
     space: Space | None = None
