@@ -23,7 +23,7 @@ def twins(seed, shape=(16, 24, 28)):
     rng, grid = np.random.default_rng(seed), np.moveaxis(np.indices(shape), 0, -1)
     labels = np.zeros(shape, np.uint8)
     for label, across in enumerate((0.27, 0.73), 1):
-        centre = np.multiply((0.5, 0.5, across) + rng.uniform(-0.05, 0.05, 3), shape)
+        centre = rng.normal((0.5, 0.5, across), 0.025) * shape
         labels[np.linalg.norm(grid - centre, axis=-1) < 5] = label
     return (50 + 2 * grid[..., 2] + 80 * (labels > 0) + rng.normal(0, 3, shape)).astype(np.float32), labels
 
