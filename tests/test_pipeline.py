@@ -92,6 +92,12 @@ def test_a_wider_view_and_other_voxels_are_accepted(step, side):
     assert placement.shape[1:] == (round(side * step),) * 2
 
 
+@pytest.mark.parametrize(("axes", "step"), [("stored", 0.001), ("anatomical", 1.0)])
+def test_a_header_in_microns_counts_as_the_models_reader_counted_it(axes, step):
+    scan = replace(geometry([step] * 3), source_unit="um")
+    assert place(np.ones((1, 4, 48, 24)), scan, model_spec(space=Space(axes)), "scan").shape == (4, 48, 24)
+
+
 @given(st.tuples(STEPS, STEPS, st.sampled_from([0.5, 1.0, 7.0])), st.sampled_from([1, 3]))
 def test_splines_are_nnunets(spacing, order):
     volume, target = np.random.default_rng(0).normal(size=(3, 14, 9)), (spacing[0], 1.3, 1.3)

@@ -8,6 +8,16 @@ from typing import TypeVar
 import numpy as np
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0])
+MILLIMETRES_PER_UNIT = {
+    **dict.fromkeys(("m", "meter", "metre"), 1e3),
+    **dict.fromkeys(("cm", "centimeter", "centimetre"), 10.0),
+    **dict.fromkeys(
+        ("um", "\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m", "micron", "micrometer", "micrometre"), 1e-3
+    ),
+    **dict.fromkeys(("nm", "nanometer", "nanometre"), 1e-6),
+    **dict.fromkeys(("in", "inch", "inche"), 25.4),
+    "mm": 1.0,
+}
 
 # Saved models rely on this value and on the rule of `AxisOrder.of`.
 THICK_SLICE_RATIO = 1.75

@@ -10,21 +10,11 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.images.geometry import Geometry
+from nnunet_emf.images.geometry import MILLIMETRES_PER_UNIT, Geometry
 from nnunet_emf.images.volumes import Volume, check_itk_header, join_channels, to_itk
 
 _NOTE_KEY = "descrip"
 _UNCHECKED_ENDINGS = (".gipl", ".gipl.gz", ".mrc", ".vtk")
-_MILLIMETRES_PER_UNIT = {
-    **dict.fromkeys(("m", "meter", "metre"), 1e3),
-    **dict.fromkeys(("cm", "centimeter", "centimetre"), 10.0),
-    **dict.fromkeys(
-        ("um", "\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m", "micron", "micrometer", "micrometre"), 1e-3
-    ),
-    **dict.fromkeys(("nm", "nanometer", "nanometre"), 1e-6),
-    **dict.fromkeys(("in", "inch", "inche"), 25.4),
-    "mm": 1.0,
-}
 _UNIT_LINE = re.compile(r"^(?:space ?units:|units:|DistanceUnits *=)(.*)$", re.MULTILINE)
 _HEADER_END = re.compile(rb"\r?\n\r?\n|ElementDataFile")
 
@@ -44,11 +34,11 @@ def _read_unit(path: Path) -> str:
     with path.open("rb") as file:
         header = _HEADER_END.split(file.read(1 << 16), 1)[0].decode(errors="replace")
     words = re.findall(r"\w+", " ".join(_UNIT_LINE.findall(header)).lower())
-    units = {unit for word in words if word != "ms" and (unit := word.removesuffix("s")) in _MILLIMETRES_PER_UNIT}
-    if len({_MILLIMETRES_PER_UNIT[unit] for unit in units}) > 1:
+    units = {unit for word in words if word != "ms" and (unit := word.removesuffix("s")) in MILLIMETRES_PER_UNIT}
+    if len({MILLIMETRES_PER_UNIT[unit] for unit in units}) > 1:
         raise UserError(f"{path}: gives its axes in different units ({', '.join(sorted(units))}); save it in one")
-    factor = _MILLIMETRES_PER_UNIT[min(units, default="mm")]
-    return next(unit for unit, each in _MILLIMETRES_PER_UNIT.items() if each == factor)
+    factor = MILLIMETRES_PER_UNIT[min(units, default="mm")]
+    return next(unit for unit, each in MILLIMETRES_PER_UNIT.items() if each == factor)
 
 
 def _scaled(geometry: Geometry, factor: float) -> Geometry:
@@ -71,7 +61,7 @@ def read_mask(path: Path) -> Volume:
     volume = Volume.from_itk(read_header(path).Execute(), path)
     _check_length(path, volume)
     unit = _read_unit(path)
-    return Volume(volume.voxels, replace(_scaled(volume.geometry, _MILLIMETRES_PER_UNIT[unit]), source_unit=unit))
+    return Volume(volume.voxels, replace(_scaled(volume.geometry, MILLIMETRES_PER_UNIT[unit]), source_unit=unit))
 
 
 def read_image(paths: Sequence[Path], channels: int | None, as_picture: bool) -> Volume:
@@ -89,7 +79,7 @@ def _declare_unit(path: Path, unit: str, dimensions: int) -> None:
 
 def write(path: Path, volume: Volume, note: str, fields: dict[str, str] | None = None) -> None:
     unit = volume.geometry.source_unit
-    factor = _MILLIMETRES_PER_UNIT.get(unit, 1.0)
+    factor = MILLIMETRES_PER_UNIT.get(unit, 1.0)
     image = to_itk(Volume(volume.voxels, _scaled(volume.geometry, 1 / factor)))
     for key, value in {_NOTE_KEY: note, **(fields or {})}.items():
         if value:

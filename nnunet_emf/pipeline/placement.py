@@ -64,7 +64,7 @@ def place(voxels: np.ndarray, geometry: Geometry, spec: ModelSpec, name: object 
     """For (channels, z, y, x) as stored. A scan at an absurd scale is refused by `name`; a training case has none."""
     turn = spec.space.turn_for(geometry, voxels.shape[1:])
     turned = turn.apply(voxels)
-    spacing = turn.permute(geometry.voxel_spacing)
+    spacing = turn.permute(spec.space.spacing_of(geometry))
     if name is not None and spec.scaling == "spacing" and not spec.takes_pictures:
         spec.space.check_scale(turned.shape[1:], spacing, name)
     box = content_box(turned, spec.air)

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.images.geometry import AxisOrder, Geometry, thick_axis
+from nnunet_emf.images.geometry import MILLIMETRES_PER_UNIT, AxisOrder, Geometry, thick_axis
 
 Axes = Literal["stored", "acquired", "anatomical"]
 
@@ -48,6 +48,11 @@ class Space:
         size = tuple(np.multiply(shape, geometry.voxel_spacing))
         gain = self._size_mismatch(anatomical.permute(size)) - self._size_mismatch(acquired.permute(size))
         return acquired if is_oblique(geometry) or gain > _CLEARLY_CLOSER else anatomical
+
+    def spacing_of(self, geometry: Geometry) -> tuple[float, ...]:
+        """nnU-Net's own readers, which take scans as stored, also ignore the unit of an NRRD or MHA header."""
+        unit = MILLIMETRES_PER_UNIT.get(geometry.source_unit, 1) if self.axes == "stored" else 1
+        return tuple(step / unit for step in geometry.voxel_spacing)
 
     def _size_mismatch(self, size: Sequence[float]) -> float:
         if self.scan_size is None:
