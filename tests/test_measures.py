@@ -23,6 +23,7 @@ from nnunet_emf.measures.classes import class_values, value_names
 from nnunet_emf.measures.flags import prediction_flags
 from nnunet_emf.measures.structures import measure_structures
 from nnunet_emf.pipeline.normalising import Normalizer
+from nnunet_emf.pipeline.placement import place
 
 GRID = Geometry((1.0, 1.0, 1.0), (0.0, 0.0, 0.0), tuple(np.eye(3).flat))
 REGIONS = {"labels": {"background": 0, "whole": [1, 2], "core": 2}, "regions_class_order": [1, 2]}
@@ -185,24 +186,25 @@ def test_what_is_no_mask_is_named_and_no_table_is_lost(tmp_path):
         measure(masks)
 
 
-@pytest.mark.parametrize("regions", [False, True])
-def test_confidence_is_the_soft_dice_of_a_mask_and_its_probabilities(regions, monkeypatch):
+@pytest.mark.parametrize("labels", [{}, REGIONS, {"labels": {str(label): label for label in range(50)}}])
+def test_confidence_is_the_soft_dice_of_a_mask_and_its_probabilities(labels, monkeypatch):
     monkeypatch.setattr(confidence, "_LOGITS_AT_ONCE", 2000)
-    spec = model_spec(**REGIONS if regions else {})
+    spec, regions = model_spec(**labels), labels is REGIONS
     logits = np.random.default_rng(0).normal(0, 2, (spec.outputs, 7, 20, 20)).astype(np.float32)
     shares = expit(logits) if regions else softmax(logits, 0)[1:]
-    masks = logits > 0 if regions else [logits.argmax(0) == label for label in (1, 2)]
+    masks = logits > 0 if regions else [logits.argmax(0) == label for label in spec.painted_labels]
     expected = [2 * share[mask].sum() / (share.sum() + mask.sum()) for share, mask in zip(shares, masks, strict=True)]
     meter, before = confidence.ConfidenceMeter(spec), logits.copy()
     np.testing.assert_array_equal(np.stack(list(meter.watch(logits.swapaxes(0, 1))), 1), before)
-    assert meter.confidence() == pytest.approx(np.mean(expected), abs=0.002)
+    assert meter.confidence() == pytest.approx(np.mean(expected), abs=0.005)
 
 
-def flags(labels=(1, 2), background=0, inside=90, spacing=(2.4, 4.8, 3.6), confidence=0.95, **changes):
+def flags(labels=(1, 2), background=1, inside=90, spacing=(2.4, 4.8, 3.6), confidence=0.95, **changes):
     spec, mask = model_spec(**changes), blocks(*labels).astype(np.uint8)[None]
     image = Volume(np.where(mask, inside, background), replace(GRID, spacing=spacing))
     classes = class_values(spec.labels, spec.label_values)
-    return prediction_flags(image, measure_structures(Volume(mask, GRID), classes, image.voxels), confidence, spec)
+    measurements = measure_structures(Volume(mask, GRID), classes, image.voxels)
+    return prediction_flags(image, place(image.voxels, image.geometry, spec, None), measurements, confidence, spec)
 
 
 MRI = {"intensities": [{"min": 0, "mean": 100, "std": 30}]}
@@ -233,6 +235,8 @@ def test_each_flag_gives_its_reason(case, reason):
     [
         {"labels": (1,), "usual_labels": [1]},
         {"spacing": (4.8, 2.4, 3.6)},
+        {"spacing": (2.4, 4.8, 12), "background": 0},
+        {"spacing": (2.4, 4.8, 12), "format": 1, "patch_size": [512, 512]},
         {"inside": 90_000, **MRI},
         {"background": -1, "inside": 2, **MRI},
         {"background": -1000, **CT},

@@ -8,6 +8,7 @@ from nnunet_emf.pipeline.spec import ModelSpec
 
 # Where every class trails the background by more than this, each has a probability below 2%.
 _DOUBT_MARGIN = 4.0
+_CLASSES_AT_EVERY_PIXEL = 24
 _LOGITS_AT_ONCE = 1 << 18
 
 
@@ -17,6 +18,8 @@ class ConfidenceMeter:
     def __init__(self, spec: ModelSpec):
         self._has_regions = bool(spec.regions_class_order)
         self._overlap, self._soft_size, self._hard_size = np.zeros((3, len(spec.painted_labels)))
+        # With many classes a sample of the columns serves, as the mean over the classes evens out its noise.
+        self._column_step = 1 + spec.outputs // _CLASSES_AT_EVERY_PIXEL
         self._waiting: list[np.ndarray] = []
 
     def watch(self, slices: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -26,8 +29,8 @@ class ConfidenceMeter:
 
     def add(self, logits: np.ndarray) -> None:
         """Small slices wait for each other, since a call to NumPy costs more than their sums."""
-        self._waiting.append(logits)
-        if len(self._waiting) * logits.size >= _LOGITS_AT_ONCE:
+        self._waiting.append(logits[:, :, :: self._column_step].reshape(len(logits), -1))
+        if len(self._waiting) * self._waiting[0].size >= _LOGITS_AT_ONCE:
             self._sum_waiting()
 
     def confidence(self) -> float:
@@ -42,9 +45,9 @@ class ConfidenceMeter:
     def _sum_waiting(self) -> None:
         if not self._waiting:
             return
-        logits = np.concatenate(self._waiting, axis=1) if len(self._waiting) > 1 else self._waiting[0]
+        logits = np.concatenate(self._waiting, axis=1)
         self._waiting = []
-        shares, chosen = (_of_regions if self._has_regions else _of_classes)(logits.reshape(len(logits), -1))
+        shares, chosen = (_of_regions if self._has_regions else _of_classes)(logits)
         hard = chosen.astype(np.float32)
         self._overlap += np.vecdot(shares, hard)
         self._soft_size += shares.sum(axis=1)

@@ -7,11 +7,13 @@ import numpy as np
 from nnunet_emf.errors import some_of
 from nnunet_emf.images.volumes import Volume
 from nnunet_emf.measures.structures import Measurement
+from nnunet_emf.pipeline.placement import Placement
 from nnunet_emf.pipeline.space import size_in_words
 from nnunet_emf.pipeline.spec import ModelSpec
 
 _LOW_CONFIDENCE = 0.7
 _SIZE_FACTOR = 2.0
+_LARGEST_FORMAT_1_PATCH = 512
 _DEVIATIONS = 2.5
 # Air and fat are below this in every CT scan, and MRI has no such values.
 _NEGATIVE_HU = -50
@@ -30,32 +32,38 @@ def mask_flags(measurements: Sequence[Measurement], usual_values: set[int] | Non
 
 
 def prediction_flags(
-    image: Volume, measurements: Sequence[Measurement], confidence: float, spec: ModelSpec
+    image: Volume, placement: Placement, measurements: Sequence[Measurement], confidence: float, spec: ModelSpec
 ) -> list[str]:
     """All that speaks against a model's mask of an image."""
     usual = spec.usual_labels
     if usual is not None and spec.label_values:
         usual = [spec.label_values[label] for label in usual]
-    flags = [*_size_flags(image, spec), *_intensity_flags(image, measurements, spec)]
+    flags = [*_size_flags(image, placement, spec), *_intensity_flags(image, measurements, spec)]
     flags += mask_flags(measurements, None if usual is None else set(usual))
     if confidence < _LOW_CONFIDENCE and any(each.voxels for each in measurements):
         flags.append("the confidence is low")
     return flags
 
 
-def _size_flags(image: Volume, spec: ModelSpec) -> Iterator[str]:
-    """A picture that is scaled as a whole has no size to be wrong in."""
+def _size_flags(image: Volume, placement: Placement, spec: ModelSpec) -> Iterator[str]:
+    """A picture that is scaled as a whole has no size to be wrong in, and a blank border makes no scan too large."""
     if spec.scaling != "spacing" or spec.space.scan_size is None:
         return
-    shape, geometry = image.voxels.shape[1:], image.geometry
-    size = spec.space.turn_for(geometry, shape).permute(np.multiply(shape, geometry.voxel_spacing).tolist())
-    axes = 2 if shape[0] == 1 else len(spec.space.scan_size)
-    size, typical = size[-axes:], spec.space.scan_size[-axes:]
-    # A slice may lie either way round.
-    ratios = np.divide([*size[:-2], *sorted(size[-2:])], [*typical[:-2], *sorted(typical[-2:])])
-    if ratios.max() > _SIZE_FACTOR or ratios.min() < 1 / _SIZE_FACTOR:
+    shape = placement.turn.permute(image.voxels.shape[1:])
+    typical = spec.space.scan_size[-2:] if shape[0] == 1 else spec.space.scan_size
+    size = np.multiply(shape, placement.spacing)[-len(typical) :].tolist()
+    content = np.multiply(placement.box_shape, placement.spacing)[-len(typical) :].tolist()
+    # An export of format 1 gives its patch for the scans' size, and the largest patch served all larger scans.
+    has_upper_limit = spec.format > 1 or max(spec.patch_size) < _LARGEST_FORMAT_1_PATCH
+    if _exceeds(typical, size) or (has_upper_limit and _exceeds(content, typical)):
         unit = "pixels" if image.is_picture else "mm"
         yield f"unusual size: {size_in_words(size)} {unit}, against about {size_in_words(typical)} in training"
+
+
+def _exceeds(size: Sequence[float], other: Sequence[float]) -> bool:
+    """Whether any side is far longer. A slice may lie either way round."""
+    sides, others = ([*each[:-2], *sorted(each[-2:])] for each in (size, other))
+    return any(side > _SIZE_FACTOR * rival for side, rival in zip(sides, others, strict=True))
 
 
 def _intensity_flags(image: Volume, measurements: Sequence[Measurement], spec: ModelSpec) -> Iterator[str]:

@@ -22,7 +22,7 @@ class Strokes(NamedTuple):
     """The sum of the image's voxels under it, with a column for each channel."""
 
     def select(self, indices: np.ndarray) -> "Strokes":
-        return Strokes(*(column[indices] for column in self))
+        return Strokes(*(column.take(indices, axis=0) for column in self))
 
 
 def find_strokes(labels: np.ndarray, image: np.ndarray) -> Strokes:
@@ -43,21 +43,16 @@ def _in_rows(labels: np.ndarray, image: np.ndarray, slices: np.ndarray, rows: np
     marked_columns = np.flatnonzero(_is_marked(lines, axis=0))
     left, right = (marked_columns[0], marked_columns[-1] + 1) if len(rows) else (0, 0)
     lines = lines[:, left:right]
-    # A zero on both sides ends every stroke within its row.
-    padded = np.zeros((len(lines), right - left + 2), labels.dtype)
-    padded[:, 1:-1] = lines
-    flat = padded.ravel()
-    changes = np.flatnonzero(flat[1:] != flat[:-1]) + 1
-    is_stroke = flat[changes[:-1]] != 0
-    start = changes[:-1][is_stroke]
-    length = changes[1:][is_stroke] - start
-    line, column = np.divmod(start, padded.shape[1])
-
+    is_start = np.ones(lines.shape, bool)
+    np.not_equal(lines[:, 1:], lines[:, :-1], out=is_start[:, 1:])
+    start = np.flatnonzero(is_start)
+    length = np.append(start[1:], lines.size) - start
+    line, column = np.divmod(start, lines.shape[1])
     intensity = np.empty((len(start), len(image)))
-    marked, firsts = lines != 0, np.cumsum(length) - length
     for index, channel in enumerate(image):
-        intensity[:, index] = np.add.reduceat(channel[slices, rows, left:right][marked], firsts, dtype=float)
-    return Strokes(flat[start], slices[line], rows[line], left + column - 1, length, intensity)
+        intensity[:, index] = np.add.reduceat(channel[slices, rows, left:right].ravel(), start, dtype=float)
+    with_background = Strokes(lines[line, column], slices[line], rows[line], left + column, length, intensity)
+    return with_background.select(np.flatnonzero(with_background.value))
 
 
 def first_of_pieces(strokes: Strokes, group: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

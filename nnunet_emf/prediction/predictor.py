@@ -172,7 +172,7 @@ class Predictor:
         return Segmentation(
             measurements=measurements,
             confidence=confidence,
-            flags=prediction_flags(volume, measurements, confidence, spec),
+            flags=prediction_flags(volume, placement, measurements, confidence, spec),
             labels=mask.voxels.reshape(shape),
             probabilities=None if shares is None else shares.reshape(-1, *shape),
             geometry=geometry,
