@@ -161,7 +161,7 @@ def test_only_its_own_probabilities_are_replaced(volume_export, scan, folders):
         predict(volume_export, source, output, "--probabilities")
     assert list(np.load(output / "a.npz")) == ["probabilities"]
     np.savez(output / "a.npz", mine=[1])
-    assert "a.npz: exists and is not a prediction" in failure(volume_export, source, output, "--probabilities")
+    assert "a.npz: was changed" in failure(volume_export, source, output, "--probabilities")
     assert list(np.load(output / "a.npz")) == ["mine"]
 
 

@@ -97,14 +97,14 @@ def test_doubtful_cases_come_first_in_the_summary_and_on_the_page(named, scan, f
     order = [line.split(":")[0].strip() for line in summary]
     assert sorted(order[:2]) == ["=<i>#noisy", "wide"]
     assert "unusual size" in summary[order.index("wide")]
-    page = (output / "review.html").read_text()
+    page = (output / "review.html").read_text("utf-8")
     assert [unquote(link) for link in re.findall(r'src="(.*?)"', page)] == [f"./{case}.overlay.png" for case in order]
     assert [text for text in ("<i>#", "<b>ring", str(output), "http") if text in page] == []
     assert "'=<i>#noisy" in cases_in(output)
 
     (output / "wide.nii").unlink()
     predict(named, source / "a.nii.gz", output)
-    assert "wide" not in (output / "review.html").read_text()
+    assert "wide" not in (output / "review.html").read_text("utf-8")
 
 
 def test_shards_at_once_and_later_runs_fill_one_table(named, scan, folders):
@@ -121,6 +121,15 @@ def test_shards_at_once_and_later_runs_fill_one_table(named, scan, folders):
     assert cases_in(output) == list("abcdef")
 
 
+def test_rows_of_an_earlier_model_are_told_apart(model, named, scan, folders):
+    source, output = folders
+    save_nifti(source / "b.nii", scan)
+    predict(model, source, output)
+    predict(named, source / "b.nii", output)
+    models = {row["case"]: row["model"] for row in read_csv(output / "measurements.csv")}
+    assert models == {"a": f"#{Predictor(model).digest()[:8]}", "b": f"#{Predictor(named).digest()[:8]}"}
+
+
 def test_a_corrected_mask_is_measured_again_and_loses_its_confidence(named, folders):
     source, output = folders
     predict(named, source, output, "--review")
@@ -130,7 +139,7 @@ def test_a_corrected_mask_is_measured_again_and_loses_its_confidence(named, fold
     ring, core = read_csv(output / "measurements.csv")
     assert (ring["voxels"], core["voxels"], core["confidence"]) == ("0", str(np.count_nonzero(mask)), "")
     assert "changed after prediction" in core["flags"]
-    assert "<img" not in (output / "review.html").read_text()
+    assert "<img" not in (output / "review.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", ["measurements.csv", "review.html"])
@@ -171,5 +180,7 @@ def test_a_format_that_cannot_be_written_is_refused_by_name(model, scan, folders
 def test_measuring_loads_no_library_that_a_mask_does_not_need(model, folders):
     code = "import sys; from nnunet_emf.cli import main; main(); print(*sys.modules)"
     arguments = ("predict", "-m", model, "-i", folders[0], "-o", folders[1], "--review")
-    loaded = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True).stdout
+    loaded = subprocess.run(
+        [sys.executable, "-c", code, *arguments], capture_output=True, encoding="utf-8", check=True
+    ).stdout
     assert not {"scipy.ndimage", "SimpleITK", "torch", "filelock", "jinja2", "pydicom"} & set(loaded.split())

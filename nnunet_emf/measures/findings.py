@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nnunet_emf.errors import listing
 from nnunet_emf.measures.cardiac import CardiacFunction, function_of_cine
@@ -19,6 +19,8 @@ class Findings:
     """From 0 to 1. Only the model that made a mask can give it."""
     flags: list[str]
     """The reasons, if any, to check the mask."""
+    model: str = field(default="", kw_only=True)
+    """For a file from `predict`, the start of its model's checksum: a folder may hold the masks of several models."""
 
     @property
     def cardiac(self) -> CardiacFunction | None:
@@ -26,12 +28,12 @@ class Findings:
         return function_of_cine(self.measurements)
 
     def to_json(self) -> str:
-        return json.dumps([self.measurements, self.confidence, self.flags])
+        return json.dumps([self.measurements, self.confidence, self.flags, self.model])
 
     @staticmethod
     def from_json(text: str) -> "Findings":
-        measurements, confidence, flags = json.loads(text)
-        return Findings([Measurement(*each) for each in measurements], confidence, flags)
+        measurements, confidence, flags, model = json.loads(text)
+        return Findings([Measurement(*each) for each in measurements], confidence, flags, model=model)
 
 
 def worst_first(cases: Mapping[str, Findings]) -> list[str]:

@@ -14,7 +14,7 @@ _COLUMNS = ("case", "class", "volume_ml", "area_mm2", "voxels", "pieces", "touch
 
 
 def measurements_csv(cases: Mapping[str, Findings]) -> bytes:
-    """The columns of intensities and of cines follow the fixed ones, where a case has them."""
+    """The columns of the model, intensities and cines follow the fixed ones, where a case has them."""
     rows = [row for case, findings in cases.items() for row in _rows(case, findings)]
     columns = list(dict.fromkeys([*_COLUMNS, *(column for row in rows for column in row)]))
     text = csv_text(columns, ([_rounded(row.get(column)) for column in columns] for row in rows))
@@ -29,6 +29,8 @@ def _rounded(cell: object) -> object:
 
 def _rows(case: str, findings: Findings) -> Iterator[Row]:
     of_case: Row = {"case": case, "confidence": findings.confidence, "flags": "; ".join(findings.flags)}
+    if findings.model:
+        of_case["model"] = f"#{findings.model}"  # the sign keeps a spreadsheet from reading it as a number
     if not findings.measurements:
         yield of_case
     cardiac = findings.cardiac

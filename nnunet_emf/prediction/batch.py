@@ -89,11 +89,12 @@ class _Batch:
         image = image or self._predictor.read(job.files)
         result = self._predictor.segment(image, PROBABILITIES in extras.values(), job.files[0])
         segmented = Segmented(job.files, image, result)
-        with self._ledger.writing(origins, options.overwrite, {job.mask: result.to_json()}) as unfinished:
+        findings = Findings(result.measurements, result.confidence, result.flags, model=self._model[:8])
+        with self._ledger.writing(origins, options.overwrite, {job.mask: findings.to_json()}) as unfinished:
             self._save_mask(unfinished[job.mask], segmented)
             for path, ending in extras.items():
                 EXTRAS[ending](unfinished[path], segmented)
-        return _Done(Findings(result.measurements, result.confidence, result.flags), was_written=True)
+        return _Done(findings, was_written=True)
 
     def _save_mask(self, path: Path, segmented: Segmented) -> None:
         if self._options.format:
