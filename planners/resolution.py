@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnunet_emf.pipeline.layout import Scaling
+from nnunet_emf.planners.mirroring import is_posed
 from nnunet_emf.planners.survey import Sample, class_thicknesses, most_pieces
 
 _MAX_SUBJECTS = 3
-_MIN_PICTURE_SIDE = 256
+_MIN_PICTURE_SIDE = 192
+_MIN_POSED_SIDE = 256
 _PICTURE_THICKNESS = 16  # pixels across the thinnest class of a scaled picture
 _LEAST_THICKNESS = 3  # pixels across the typical class, which no budget takes away
 _COARSENING_STEP = 1.02
@@ -39,7 +41,9 @@ def for_pictures(samples: Sequence[Sample], budget: float) -> Resolution:
         return Resolution("spacing", [1.0, 1.0], 1, shapes, np.ones(len(samples)), "the pictures' own pixels")
     long_sides = np.array([max(sample.shape) for sample in samples])
     thinnest = class_thicknesses(samples, long_sides).min()
-    wanted = round_up(max(_MIN_PICTURE_SIDE, _PICTURE_THICKNESS / thinnest), 32)
+    # A posed subject is easy to find, so its time is better spent on the outline.
+    least = _MIN_POSED_SIDE if is_posed(samples) else _MIN_PICTURE_SIDE
+    wanted = round_up(max(least, _PICTURE_THICKNESS / thinnest), 32)
     side = min(wanted, int(np.median(long_sides)), round_up(math.sqrt(budget), 32))
     sizes = shapes * (side / long_sides[:, None])
     sizes[:, 0] = 1

@@ -21,7 +21,7 @@ _ITERATIONS = 4
 _QUINTIC = (3.4445, -4.775, 2.0315)
 _MIN_SIDE = 8
 _SIZE_CLASS = 8
-_PRETRAINED_RATE = 0.15
+_PRETRAINED_RATE = 0.05
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
