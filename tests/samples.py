@@ -17,6 +17,7 @@ import pytest
 from PIL import Image
 
 from nnunet_emf.cli import main
+from nnunet_emf.host import commands
 from nnunet_emf.host.folders import VARIABLES
 from nnunet_emf.pipeline.normalising import Normalizer
 from nnunet_emf.pipeline.space import Space
@@ -34,6 +35,11 @@ FORKS.set_forkserver_preload(
         "torch._dynamo",
         "nnunetv2.experiment_planning.plan_and_preprocess_entrypoints",
         "nnunet_emf.report.command",
+        "nnunet_emf.report.models",
+        "nnunet_emf.host.postprocessing",
+        "nnunet_emf.planners.planners",
+        "nnunet_emf.runs.start",
+        "matplotlib.pyplot",
         "pytest",
     ]
 )
@@ -54,20 +60,42 @@ def failure(*arguments):
     return str(stop.value)
 
 
-def _enter(folder, log, command, arguments, environment, prepare):
-    with log.open("w") as file:
-        for descriptor in (1, 2):
-            os.dup2(file.fileno(), descriptor)
-    os.chdir(folder)
+class _ForkedHost:
+    """What `nnunet-emf run` needs of subprocess.Popen, for a real nnU-Net command that has its imports already."""
+
+    def __init__(self, name, arguments, environment):
+        self.process = multiprocessing.Process(target=_call, args=(name, arguments, environment))
+        self.process.start()
+
+    def send_signal(self, number):
+        os.kill(self.process.pid, number)
+
+    def wait(self):
+        self.process.join()
+        return self.process.exitcode
+
+
+def _call(command, arguments, environment, prepare=None):
     os.environ.update(environment)
     sys.argv = [command, *map(str, arguments)]
-    multiprocessing.set_start_method("fork", force=True)  # the default of a Python of its own
-    if "plan" in command or "preprocess" in command:
+    if "plan" in command or "preprocess" in command or "fingerprint" in command:
         # These workers would each spend seconds on imports. Others use torch's threads, which do not survive a fork.
         multiprocessing.get_context = lambda method=None, real=multiprocessing.get_context: real("fork")
     if prepare:
         prepare()
     next(iter(entry_points(group="console_scripts", name=command))).load()()
+
+
+def _enter(folder, log, command, arguments, environment, prepare):
+    with log.open("w") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+    os.chdir(folder)
+    multiprocessing.set_start_method("fork", force=True)  # the default of a Python of its own
+    if arguments[:1] == ("run",):  # the other commands use torch's threads first, which a fork would not survive
+        commands.start_host = _ForkedHost
+        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # nor would CUDA
+    _call(command, arguments, environment, prepare)
 
 
 class Command:

@@ -1,18 +1,16 @@
 """Keeping a results folder whole while folds start, run and die beside each other."""
 
-import hashlib
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from nnunet_emf.errors import UserError
+from nnunet_emf.host.contents import json_digest
 from nnunet_emf.host.fold_state import LOCK_NAME, checkpoints, is_running
+from nnunet_emf.host.plans import Json
 from nnunet_emf.system.files import read_json, write_json
-
-Plans = dict[str, Any]
 
 
 def claim_fold(fold: Path) -> FileLock:
@@ -27,16 +25,16 @@ def claim_fold(fold: Path) -> FileLock:
     return lock
 
 
-def settle_plans(fold: Path, given: Plans, dataset_json: Plans, resolve: Callable[[], Plans]) -> Plans:
+def settle_plans(fold: Path, given: Json, dataset_json: Json, resolve: Callable[[], Json]) -> Json:
     """The plans that all folds of this model share. The first fold resolves and saves them; the others read them."""
     model = fold.parent
     sources = [given["configurations"], dataset_json["labels"], dataset_json.get("channel_names")]
-    digest = hashlib.sha256(json.dumps(sources, sort_keys=True).encode()).hexdigest()[:16]
+    digest = json_digest(sources)
     with FileLock(model / LOCK_NAME):
         others = [other for other in sorted(model.glob("fold_*")) if other != fold]
         in_use = [other.name for other in others if checkpoints(other) or is_running(other)]
         if (model / "plans.json").is_file() and (checkpoints(fold) or in_use):
-            saved: Plans = read_json(model / "plans.json")
+            saved: Json = read_json(model / "plans.json")
             if checkpoints(fold) or saved.get("emf_source_digest") == digest:
                 return saved
             raise UserError(

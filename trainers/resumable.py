@@ -1,5 +1,7 @@
 """A trainer with a length in epochs or minutes, whose work survives kills, full disks and other jobs."""
 
+import math
+import os
 import shutil
 import signal
 import sys
@@ -12,21 +14,27 @@ import torch
 from filelock import FileLock
 from nnunetv2.training.dataloading.nnunet_dataset import infer_dataset_class
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
-from nnunetv2.utilities.crossval_split import generate_crossval_split
 from torch import distributed
 
-from nnunet_emf.errors import UserError, exits_plainly
-from nnunet_emf.host.fold_state import FINAL, LATEST, PROGRESS_NAME, checkpoints, summary_file
+from nnunet_emf.errors import UserError, exits_plainly, listing
+from nnunet_emf.host.fold_state import BEFORE_FINE_TUNING, FINAL, LATEST, PROGRESS_NAME, checkpoints, summary_file
 from nnunet_emf.host.plans import Json
+from nnunet_emf.host.record import Record, installed_versions, refuse_if_outdated, write_record
+from nnunet_emf.host.splits import Split, check_fold_exists, settle_splits
+from nnunet_emf.host.stamps import changes_since_preprocessing, plans_digest, stored_contents
+from nnunet_emf.host.variables import LATER_FOLDS_VARIABLE
 from nnunet_emf.system.files import atomic_write, write_json
 from nnunet_emf.system.progress import progress_bar
+from nnunet_emf.trainers.fine_tuning import FINE_TUNING_RATE, START_KEY, keeps_outputs, load_start
 from nnunet_emf.trainers.interruptions import noting_signals
 from nnunet_emf.trainers.results_folder import claim_fold
-from nnunet_emf.trainers.schedule import DEFAULT_EPOCHS, Schedule
+from nnunet_emf.trainers.schedule import DEFAULT_EPOCHS, Schedule, in_words
 
 _SAVE_SECONDS = 120
 _LINE_SECONDS = 30
 _PLOT_SECONDS = 900
+_FORECAST_SECONDS = 10
+_STEPS_BETWEEN_MEETINGS = 16
 
 
 class ResumableTrainer(nnUNetTrainer):
@@ -34,6 +42,7 @@ class ResumableTrainer(nnUNetTrainer):
 
     default_epochs = DEFAULT_EPOCHS
     current_epoch: int
+    cases_folder: Path
 
     @exits_plainly
     def __init__(
@@ -50,12 +59,41 @@ class ResumableTrainer(nnUNetTrainer):
         super().__init__(plans, configuration, fold, dataset_json, device)
         self.fold_folder = Path(self.output_folder)
         self.num_epochs = self.schedule.epochs
+        self.schedule.ranks = distributed.get_world_size() if self.is_ddp else 1
+        self._dataset = self.plans_manager.dataset_name
+        self._plans_digest = plans_digest(self._dataset, self.plans_manager.plans_name, configuration)
+        self._split: Split | None = None
         self._signals: list[int] = []
         self._lock: FileLock | None = None
 
     @property
     def learning_rate(self) -> float:
-        return self.initial_lr * self.schedule.learning_rate_factor
+        share = FINE_TUNING_RATE if self.keeps_outputs else 1
+        return share * self.initial_lr * self.schedule.learning_rate_factor
+
+    @property
+    def keeps_outputs(self) -> bool:
+        """Whether the training starts from a whole model for the same labels."""
+        return keeps_outputs(self.configuration_manager.configuration)
+
+    def load_start(self, network: torch.nn.Module) -> bool:
+        """Whether the plans name a model to fine-tune."""
+        if START_KEY not in self.configuration_manager.configuration:
+            return False
+        base, plans_name = Path(self.preprocessed_dataset_folder_base), self.plans_manager.plans_name
+        load_start(network, base, plans_name, self.fold_folder.name, self.keeps_outputs)
+        return True
+
+    def validate_start(self) -> None:
+        self.print_to_log_file("Before fine-tuning:")
+        tries_algorithms = torch.backends.cudnn.benchmark
+        self.perform_actual_validation()
+        torch.backends.cudnn.benchmark = tries_algorithms
+        self.set_deep_supervision_enabled(True)
+        if self.is_first_rank:
+            shutil.rmtree(self.fold_folder / BEFORE_FINE_TUNING, ignore_errors=True)
+            summary_file(self.fold_folder).parent.rename(self.fold_folder / BEFORE_FINE_TUNING)
+        self.restart_clock()
 
     @property
     def is_first_rank(self) -> bool:
@@ -63,8 +101,16 @@ class ResumableTrainer(nnUNetTrainer):
         return not distributed.is_initialized() or distributed.get_rank() == 0
 
     def claim(self) -> None:
+        """Takes the fold for this job, unless its model or the preprocessed cases are outdated."""
         if self.is_first_rank:
             self._lock = claim_fold(self.fold_folder)
+        # Validation goes by the model's own plans, and `settle_plans` compares those of a new fold.
+        refuse_if_outdated(self.fold_folder.parent, with_plans=self._may_resume)
+        if changes := changes_since_preprocessing(self._dataset, Path(self.preprocessed_dataset_folder)):
+            raise UserError(
+                listing(f"{self._dataset} has changed since it was preprocessed:", changes)
+                + "\nUse `nnunet-emf run`, or repeat nnUNetv2_plan_and_preprocess with --clean."
+            )
 
     def print_to_log_file(self, *args: object, also_print_to_console: bool = True, add_timestamp: bool = True) -> None:
         if self.is_first_rank:
@@ -72,15 +118,17 @@ class ResumableTrainer(nnUNetTrainer):
             sys.stdout.flush()
 
     def do_split(self) -> tuple[list[str], list[str]]:
-        """nnU-Net's own split, but written atomically: folds that start together all read a whole file."""
-        file = Path(self.preprocessed_dataset_folder_base, "splits_final.json")
-        if self.fold != "all" and not file.exists():
+        if self.fold != "all" and self._split is None:
             folder = self.preprocessed_dataset_folder
-            names = sorted(infer_dataset_class(folder).get_identifiers(folder))
-            if len(names) < 5:
-                raise UserError(f"{len(names)} cases cannot make five folds. Train fold `all`.")
-            write_json(file, generate_crossval_split(names, seed=12345, n_splits=5))
-        return super().do_split()
+            splits = settle_splits(self._dataset, infer_dataset_class(folder).get_identifiers(folder))
+            check_fold_exists(self.fold, splits)
+            refuse_if_outdated(self.fold_folder.parent, with_plans=False)  # the split may have been dealt just now
+            self._split = splits[self.fold]
+        if self._split is None:
+            return super().do_split()
+        train, val = self._split["train"], self._split["val"]
+        self.print_to_log_file(f"This split has {len(train)} training and {len(val)} validation cases.")
+        return train, val
 
     @exits_plainly
     def run_training(self) -> None:
@@ -92,6 +140,8 @@ class ResumableTrainer(nnUNetTrainer):
                 "To start again, move or delete that folder."
             )
         self._ticked = self._saved = self._printed = self._plotted = time.monotonic()
+        self._forecast_at = self.schedule.seconds + _FORECAST_SECONDS
+        self._unmet_steps = 0
         self._bar = progress_bar(
             None, "Training", total=1, leave=False, bar_format="{l_bar}{bar}| {postfix}", disable=not self._on_terminal
         )
@@ -111,6 +161,9 @@ class ResumableTrainer(nnUNetTrainer):
                 # A finished run is being lengthened, so it is finished no more.
                 summary_file(self.fold_folder).unlink(missing_ok=True)
                 (self.fold_folder / FINAL).replace(self.fold_folder / LATEST)
+            if self.current_epoch < self.num_epochs:
+                contents, length = stored_contents(self._dataset, self.cases_folder), self.schedule.length
+                write_record(self.fold_folder, Record(contents, self._split, self._plans_digest, length, installed_versions()))
             with atomic_write(self.fold_folder.parent / "dataset_fingerprint.json") as partial:
                 shutil.copyfile(Path(self.preprocessed_dataset_folder_base, "dataset_fingerprint.json"), partial)
         self._save_debug_information()
@@ -123,7 +176,8 @@ class ResumableTrainer(nnUNetTrainer):
         """Advances the clock. All ranks take the latest time and any rank's signal, so they stop at the same step."""
         now = time.monotonic()
         self.schedule.seconds += now - self._ticked
-        self._ticked, stop = now, max(self._signals, default=0)
+        self._ticked, self._unmet_steps = now, 0
+        stop = max(self._signals, default=0)
         if self.is_ddp:
             shared = torch.tensor([self.schedule.seconds, stop], dtype=torch.float64, device=self.device)
             distributed.all_reduce(shared, distributed.ReduceOp.MAX)
@@ -131,10 +185,26 @@ class ResumableTrainer(nnUNetTrainer):
         if stop:
             self._save_latest()
             self.print_to_log_file(f"Stopped by {signal.Signals(stop).name}. Add --c to the same command to resume.")
+            if self.is_ddp:
+                distributed.barrier()  # the launcher ends all ranks as soon as one has left
             raise SystemExit(128 + stop)
 
+    def _forecast(self) -> None:
+        self._forecast_at = math.inf
+        line = f"Expect this fold to train for about {in_words(self.schedule.seconds_left)} more"
+        if later_folds := int(os.environ.get(LATER_FOLDS_VARIABLE) or 0):
+            whole_fold = self.schedule.seconds + self.schedule.seconds_left
+            line += f", and the whole run for about {in_words(self.schedule.seconds_left + later_folds * whole_fold)}"
+        self._bar.clear()
+        self.print_to_log_file(f"{line}.")
+
     def before_step(self) -> None:
+        self._unmet_steps += 1
+        if self.is_ddp and self._unmet_steps < _STEPS_BETWEEN_MEETINGS:
+            return  # to agree on the clock, the ranks must wait for their devices
         self._tick()
+        if self.schedule.seconds > self._forecast_at:
+            self._forecast()
         if self._ticked - self._saved > _SAVE_SECONDS:
             self._save_latest()
         left = f"{timedelta(seconds=round(self.schedule.seconds_left))} left" if self.schedule.steps else "starting"
@@ -219,6 +289,6 @@ class ResumableTrainer(nnUNetTrainer):
         super().load_checkpoint(filename_or_checkpoint)
         for values in self.logger.get_checkpoint().values():
             del values[self.current_epoch :]  # of an epoch that was cut short
-        self.schedule = Schedule(**self.optimizer.param_groups[0]["emf_schedule"])
+        self.schedule = Schedule(**self.optimizer.param_groups[0]["emf_schedule"] | {"ranks": self.schedule.ranks})
         self.schedule.follow_environment(self.current_epoch)
         self.num_epochs = self.schedule.epochs

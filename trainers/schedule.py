@@ -8,6 +8,7 @@ from nnunet_emf.errors import UserError
 from nnunet_emf.host.variables import EPOCHS_VARIABLE, MINUTES_VARIABLE
 
 DEFAULT_EPOCHS = 100
+STEPS_PER_EPOCH = 250
 _FIRST_TIMED_STEPS = 5
 _WARM_UP, _DECAY = 0.03, 0.7
 
@@ -25,41 +26,74 @@ def _positive(variable: str, kind: type) -> float | None:
     return value
 
 
+def asked_length() -> tuple[float | None, int | None]:
+    """The minutes or the epochs that the environment asks for, if any."""
+    minutes, epochs = _positive(MINUTES_VARIABLE, float), _positive(EPOCHS_VARIABLE, int)
+    if minutes and epochs:
+        raise UserError(f"Set {MINUTES_VARIABLE} or {EPOCHS_VARIABLE}, not both.")
+    return minutes, int(epochs) if epochs else None
+
+
+def in_words(seconds: float) -> str:
+    """As roughly as a forecast deserves."""
+    if seconds < 90:
+        return f"{max(seconds, 2):.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
+
+
 @dataclass
 class Schedule:
     """Saved in each checkpoint. nnU-Net fixes the number of epochs at the start, so a timed run varies their steps."""
 
     epochs: int = DEFAULT_EPOCHS
     minutes: float | None = None
-    steps_per_epoch: int = 250
+    steps_per_epoch: int = STEPS_PER_EPOCH
     steps: int = 0
+    """The batches of all ranks together."""
     seconds: float = 0
     seconds_per_step: float | None = None
+    extra_epochs: int = 0
+    """How many more epochs an earlier, timed part took than its steps would fill."""
+    ranks: int = 1
 
     def follow_environment(self, epochs_done: int = 0) -> None:
         """Takes the length that the user asks for now, if any."""
-        minutes, epochs = _positive(MINUTES_VARIABLE, float), _positive(EPOCHS_VARIABLE, int)
-        if minutes and epochs:
-            raise UserError(f"Set {MINUTES_VARIABLE} or {EPOCHS_VARIABLE}, not both.")
+        minutes, epochs = asked_length()
         if epochs:
             if self.minutes:
-                self.steps = epochs_done * self.steps_per_epoch
-            self.epochs, self.minutes = max(int(epochs), epochs_done), None
+                self.extra_epochs = epochs_done - self.steps // self.steps_per_epoch
+            self.epochs, self.minutes = max(epochs + self.extra_epochs, epochs_done), None
         elif minutes and minutes != self.minutes:
             left = minutes - self.seconds / 60
             self.epochs = epochs_done + (min(max(round(2 * left), 4), DEFAULT_EPOCHS) if left > 0 else 0)
             self.minutes = minutes
 
     @property
+    def length(self) -> dict[str, float]:
+        return {"minutes": self.minutes} if self.minutes else {"epochs": self.epochs - self.extra_epochs}
+
+    def is_short_of(self, minutes: float | None, epochs: int | None) -> bool:
+        """Whether a finished training would go on, if it were given this length."""
+        if minutes:
+            return minutes > max(self.minutes or 0, self.seconds / 60)
+        return (epochs or 0) * self.steps_per_epoch > self.steps
+
+    def count_step(self) -> None:
+        self.steps += self.ranks
+
+    def _steps_after(self, epochs: int) -> int:
+        return (epochs - self.extra_epochs) * self.steps_per_epoch
+
+    @property
     def progress(self) -> float:
-        done = self.seconds / (60 * self.minutes) if self.minutes else self.steps / (self.epochs * self.steps_per_epoch)
+        done = self.seconds / (60 * self.minutes) if self.minutes else self.steps / self._steps_after(self.epochs)
         return min(done, 1)
 
     @property
     def seconds_left(self) -> float:
         if self.minutes:
             return max(60 * self.minutes - self.seconds, 0)
-        return (self.epochs * self.steps_per_epoch - self.steps) * self.seconds / max(self.steps, 1)
+        return max(self._steps_after(self.epochs) - self.steps, 0) * self.seconds / max(self.steps, 1)
 
     @property
     def learning_rate_factor(self) -> float:
@@ -67,8 +101,9 @@ class Schedule:
         return min(0.05 + self.progress / _WARM_UP, 1, (1 - self.progress) / _DECAY)
 
     def steps_for(self, epoch: int) -> int:
+        """Of each rank."""
         if not self.minutes:
-            return max(1, (epoch + 1) * self.steps_per_epoch - self.steps)
+            return max(1, math.ceil((self._steps_after(epoch + 1) - self.steps) / self.ranks))
         if self.seconds_per_step is None:
             return _FIRST_TIMED_STEPS
-        return max(1, round(self.seconds_left / (self.epochs - epoch) / self.seconds_per_step))
+        return max(1, round(self.seconds_left / (self.epochs - epoch) / self.seconds_per_step / self.ranks))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nnunet_emf.errors import UserError, some_of
 from nnunet_emf.host.properties import placement_of
 from nnunet_emf.pipeline.context import context_of
 from nnunet_emf.pipeline.spec import ModelSpec
@@ -38,6 +39,13 @@ class SliceStore:
         self._slice = lru_cache(max(16, _CACHE_BYTES // (slice_pixels * (4 * spec.channels + 2))))(self._read_slice)
         self._open = lru_cache(256)(self._open_case)
         self.index = lru_cache(None)(self._read_index)
+
+    def check_has_objects(self) -> None:
+        if not any(self.index(name).objects for name in self.names):
+            raise UserError(
+                f"The masks of all this fold's training cases are empty ({some_of(self.names)}), so it has nothing "
+                "to learn. Label more patients, or train fold `all`."
+            )
 
     def _open_case(self, name: str) -> tuple["LazyArray", "LazyArray"]:
         return self._cases.open(name)[:2]

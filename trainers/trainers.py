@@ -17,9 +17,10 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from nnunet_emf.errors import UserError, exits_plainly, listing
+from nnunet_emf.host.contents import case_files
 from nnunet_emf.host.fold_state import checkpoints, summary_file
 from nnunet_emf.host.plans import Json, spec_from_plans
-from nnunet_emf.host.stored_cases import StoredCases, cases_for_model, raw_files
+from nnunet_emf.host.stored_cases import StoredCases, cases_for_model
 from nnunet_emf.host.variables import PRETRAINED_VARIABLE
 from nnunet_emf.networks.backbone import load_backbone
 from nnunet_emf.networks.base import SegmentationNetwork
@@ -109,7 +110,7 @@ class LightTrainer(ResumableTrainer):
         given, base = self.plans_manager.plans, Path(self.preprocessed_dataset_folder_base)
         if planned_family(self.configuration_manager.configuration) == FAMILIES[self.family]:
             return given
-        cases = list(raw_files(given["dataset_name"], self.dataset_json).values())
+        cases = list(case_files(given["dataset_name"]).values())
         cases = cases or [{"label": str(file)} for file in list_files(base / "gt_segmentations")]
         dataset = Dataset(self.plans_manager, self.dataset_json, cases)
         plans, reasons = resolve_plans(dataset, self.configuration_name, self.family)
@@ -143,7 +144,7 @@ class LightTrainer(ResumableTrainer):
         super().initialize()
         self.is_ddp = is_distributed
         self.bare_network = cast(SegmentationNetwork, self.network)
-        if not checkpoints(self.fold_folder):
+        if not checkpoints(self.fold_folder) and not self.load_start(self.network):
             self._load_backbone()
         if is_distributed:
             self.network = DistributedDataParallel(self.network)
@@ -192,6 +193,7 @@ class LightTrainer(ResumableTrainer):
     def get_dataloaders(self) -> tuple[Iterator[Batch], Iterator[Batch]]:
         size = self.layout.training_patch or self.configuration_manager.patch_size
         train_store, val_store = map(self.slice_store, self.do_split())
+        train_store.check_has_objects()
         train = Batches(
             train_store,
             size,
@@ -220,7 +222,9 @@ class LightTrainer(ResumableTrainer):
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        if self.schedule.steps == 0:
+        if self.schedule.steps == 0 and self.keeps_outputs:
+            self.validate_start()
+        elif self.schedule.steps == 0:
             self.start_at_priors()
         if self.current_epoch < self.num_epochs:
             self._try_compiling()
@@ -244,7 +248,7 @@ class LightTrainer(ResumableTrainer):
         if self._close_ups:
             self.dataloader_train = self._close_ups if self.schedule.progress < _CLOSE_UP_SHARE else self._whole_patches
         self._last_loss = loss = self.step(batch["data"], batch["target"], self.learning_rate)
-        self.schedule.steps += 1
+        self.schedule.count_step()
         return {"loss": loss}
 
     def on_train_epoch_end(self, train_outputs: list[dict[str, Tensor]]) -> None:

@@ -4,6 +4,7 @@ import argparse
 import signal
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from nnunet_emf.cli import convert, measure, predict, report, train
 from nnunet_emf.errors import exits_plainly
@@ -11,6 +12,7 @@ from nnunet_emf.errors import exits_plainly
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="nnunet-emf", description="EMF-former and PPAN for nnU-Net v2.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('nnunet-emf')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (convert, train, predict, measure, report):
         module.add_commands(commands)

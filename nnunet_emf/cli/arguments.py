@@ -1,15 +1,15 @@
 """Argument types and groups that several commands share."""
 
 import math
-from argparse import ArgumentParser, ArgumentTypeError, _SubParsersAction
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _SubParsersAction
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
 
 
-def positive(kind: type) -> Callable[[str], Any]:
-    def number(text: str) -> Any:
+def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
         if not 0 < kind(text) < math.inf:
             raise ArgumentTypeError(f"{text} is not a positive number")
         return kind(text)
@@ -18,11 +18,13 @@ def positive(kind: type) -> Callable[[str], Any]:
 
 
 def fold(text: str) -> str:
-    return text if text == "all" else str(abs(int(text)))
+    if text != "all" and not text.isdecimal():
+        raise ArgumentTypeError(f"{text} is not a fold. Folds are numbered from 0, and `all` trains on every case")
+    return text if text == "all" else str(int(text))
 
 
-def add_command(commands: Any, name: str, about: str, run: Callable[..., None]) -> ArgumentParser:
-    parser: ArgumentParser = commands.add_parser(name, help=about, description=about)
+def add_command(commands: Commands, name: str, about: str, run: Callable[[Namespace], None]) -> ArgumentParser:
+    parser = commands.add_parser(name, help=about, description=about)
     parser.set_defaults(run=run)
     return parser
 

@@ -48,6 +48,10 @@ def _wrap(module: "Any") -> None:
         return host_search(folder, class_name, *args, **kwargs)
 
     module.recursive_find_python_class = search
+    # The launcher of several ranks loads no trainer, so this is the plugin's only turn in it.
+    words = {word for argument in sys.argv[1:] for word in argument.split("=")}
+    if "-num_gpus" in words and not words.isdisjoint(modules):
+        import_module("nnunet_emf.host.launcher").wait_for_ranks_on_signals()
 
 
 class _Hook:

@@ -1,14 +1,16 @@
 """What the files in a fold's folder say about it."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from filelock import FileLock, Timeout
 
 from nnunet_emf.errors import UserError, listing
+from nnunet_emf.system.files import read_json
 
 LOCK_NAME = ".lock"
 PROGRESS_NAME = "progress.json"
+BEFORE_FINE_TUNING = "validation_before"
 POSTPROCESSING_FILES = "crossval_results_folds_*/postprocessing.json"
 FINAL, LATEST = "checkpoint_final.pth", "checkpoint_latest.pth"
 
@@ -19,6 +21,13 @@ def checkpoints(fold: Path) -> list[Path]:
 
 def summary_file(fold: Path) -> Path:
     return fold / "validation" / "summary.json"
+
+
+def validated_cases(fold: Path) -> list[str]:
+    ending = read_json(fold.parent / "dataset.json")["file_ending"]
+    # The summary may have been written on another system, and a Windows path takes either kind of slash.
+    files = (PureWindowsPath(case["prediction_file"]) for case in read_json(summary_file(fold))["metric_per_case"])
+    return sorted(file.name.removesuffix(ending) for file in files)
 
 
 def is_finished(fold: Path) -> bool:

@@ -16,6 +16,30 @@ def folder(variable: str) -> Path:
     return Path(os.environ[variable]).absolute()
 
 
+def raw(dataset: str) -> Path:
+    return folder(RAW) / dataset
+
+
+def preprocessed(dataset: str) -> Path:
+    return folder(PREPROCESSED) / dataset
+
+
+def results(dataset: str) -> Path:
+    return folder(RESULTS) / dataset
+
+
+def new_earlier_folder(parent: Path) -> Path:
+    """earlier/1, earlier/2 and so on, for what would otherwise be replaced. No command looks for models that deep."""
+    number = 1
+    while True:
+        try:
+            (parent / "earlier" / str(number)).mkdir(parents=True)
+        except FileExistsError:
+            number += 1
+        else:
+            return parent / "earlier" / str(number)
+
+
 def folders_with_id(dataset_id: int) -> list[Path]:
     """Everything that nnU-Net keeps under this id."""
     roots = dict.fromkeys(folder(variable) for variable in VARIABLES if os.environ.get(variable))

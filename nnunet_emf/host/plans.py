@@ -26,6 +26,7 @@ READER_AXES: dict[str, Axes] = {
     "NaturalImage2DIO": "stored",
     "Tiff3DIO": "stored",
 }
+_HOST_PREDICT = "`nnUNetv2_predict -npp 0 -nps 0`"
 _SPLINE_RESAMPLER, _TORCH_RESAMPLER = "resample_data_or_seg_to_shape", "resample_torch_fornnunet"
 
 
@@ -102,7 +103,7 @@ def spec_from_plans(plans: Json, configuration: Json, dataset: Json) -> ModelSpe
 
 def check_runs_without_host(plans: Json, configuration: Json) -> None:
     if len(configuration["patch_size"]) != 2:
-        raise UserError("This is a 3D model. Use nnUNetv2_predict, or make a fast 2D one with `nnunet-emf distill`.")
+        raise UserError(f"This is a 3D model. Use {_HOST_PREDICT}, or make a fast 2D one with `nnunet-emf distill`.")
     resamplers = [configuration["resampling_fn_data"], configuration["resampling_fn_probabilities"]]
     schemes = zip(configuration["normalization_schemes"], normalizers(plans, configuration), strict=True)
     foreign = [name for name, normalizer in schemes if normalizer is None]
@@ -112,4 +113,4 @@ def check_runs_without_host(plans: Json, configuration: Json) -> None:
     if configuration["preprocessor_name"] not in (OWN_PREPROCESSOR, "DefaultPreprocessor"):
         foreign.append(configuration["preprocessor_name"])
     if foreign:
-        raise UserError(f"A model that uses {foreign[0]} runs only under nnUNetv2_predict.")
+        raise UserError(f"A model that uses {foreign[0]} runs only under {_HOST_PREDICT}.")

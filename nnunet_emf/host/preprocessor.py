@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 from nnunetv2.preprocessing.normalization.default_normalization_schemes import ImageNormalization
 from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
+from nnunetv2.utilities.dataset_name_id_conversion import maybe_convert_to_dataset_name
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 
 from nnunet_emf.host.plans import OWN_LABEL_MANAGER, Json, normalizers, spec_from_plans
 from nnunet_emf.host.properties import BOX_SHAPE, describe, placement_of, source_of, within_box
 from nnunet_emf.host.reader import LABEL_VALUES, EMFImageIO
+from nnunet_emf.host.record import stamping
 from nnunet_emf.host.way_back import WayBack
 from nnunet_emf.images.volumes import check_intensities
 from nnunet_emf.pipeline.context import network_input
@@ -31,6 +33,12 @@ class EMFSignedByteNormalization(ImageNormalization):
 
 
 class EMFPreprocessor(DefaultPreprocessor):
+    def run(
+        self, dataset_name_or_id: int | str, configuration_name: str, plans_identifier: str, num_processes: int
+    ) -> None:
+        with stamping(maybe_convert_to_dataset_name(dataset_name_or_id), plans_identifier, configuration_name):
+            super().run(dataset_name_or_id, configuration_name, plans_identifier, num_processes)
+
     def run_case(
         self,
         image_files: list[str],

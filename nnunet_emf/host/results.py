@@ -24,12 +24,12 @@ def _postprocessing(model: Path) -> list[list[int]]:
     return [flatten(step["labels_or_regions"]) for step in steps]
 
 
-def load_checkpoint(fold: Path) -> Json:
+def load_checkpoint(fold: Path, name: str = FINAL) -> Json:
     """Checkpoints are pickles, which can run code: load only folders that you trust."""
     try:
-        return torch.load(fold / FINAL, map_location="cpu", weights_only=False)
+        return torch.load(fold / name, map_location="cpu", weights_only=False)
     except Exception as error:  # unpickling raises whatever it meets
-        raise UserError(f"{fold / FINAL}: is damaged ({error})") from error
+        raise UserError(f"{fold / name}: is damaged ({error})") from error
 
 
 def load_network(fold: Path, checkpoint: Json) -> tuple[nn.Module, Json]:

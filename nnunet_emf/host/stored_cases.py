@@ -1,7 +1,6 @@
 """nnU-Net's preprocessed cases: opening them, and making the model's own where the plans' differ from them."""
 
 import hashlib
-import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,13 +12,13 @@ from batchgenerators.utilities.file_and_folder_operations import load_pickle
 from filelock import FileLock
 from nnunetv2.training.dataloading.nnunet_dataset import infer_dataset_class
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
-from nnunetv2.utilities.utils import get_filenames_of_train_images_and_targets
 
 from nnunet_emf.errors import UserError
-from nnunet_emf.host import folders
+from nnunet_emf.host.contents import case_files, raw_contents
 from nnunet_emf.host.plans import OWN_PREPROCESSOR, Json, spec_from_plans
 from nnunet_emf.host.preprocessor import Case, EMFPreprocessor
 from nnunet_emf.host.properties import describe, placement_of, read_shape, source_of
+from nnunet_emf.host.stamps import stored_contents, write_stamp
 from nnunet_emf.images.geometry import AxisOrder
 from nnunet_emf.pipeline.normalising import Normalizer
 from nnunet_emf.pipeline.placement import Placement, planned_shape, prepare_image, prepare_labels
@@ -52,13 +51,6 @@ class StoredCases:
         return parts[0], parts[1], properties
 
 
-def raw_files(dataset_name: str, description: Json) -> dict[str, Json]:
-    """Each raw case's "images" and "label"; nothing on a machine that has only the preprocessed data."""
-    if not os.environ.get(folders.RAW) or not (folders.folder(folders.RAW) / dataset_name / "dataset.json").is_file():
-        return {}
-    return get_filenames_of_train_images_and_targets(str(folders.folder(folders.RAW) / dataset_name), description)
-
-
 def _way_in(plans: PlansManager, configuration: ConfigurationManager, description: Json) -> str:
     """A digest of all that shapes a preprocessed case."""
     spec = spec_from_plans(plans.plans, configuration.configuration, description)
@@ -77,11 +69,15 @@ def cases_for_model(folder: Path, given: PlansManager, model: PlansManager, name
         return folder
     target = folder / f"emf_{wanted}"
     with FileLock(folder.parent / f".{folder.name}.lock"):
+        raw = raw_contents(given.dataset_name)
+        if raw and target.is_dir() and stored_contents(given.dataset_name, target) != raw:
+            shutil.rmtree(target)
         if not target.is_dir():
             unfinished = target.with_name(f"{target.name}_unfinished")
             shutil.rmtree(unfinished, ignore_errors=True)
             unfinished.mkdir()
             _prepare_all(StoredCases(folder), unfinished, model, ours, description)
+            write_stamp(unfinished, raw or stored_contents(given.dataset_name, folder))
             unfinished.rename(target)
     return target
 
@@ -89,7 +85,7 @@ def cases_for_model(folder: Path, given: PlansManager, model: PlansManager, name
 def _prepare_all(
     stored: StoredCases, target: Path, plans: PlansManager, configuration: ConfigurationManager, description: Json
 ) -> None:
-    files = raw_files(plans.dataset_name, description)
+    files = case_files(plans.dataset_name)
     has_raw = all(name in files for name in stored.names)
     preprocessor = EMFPreprocessor(verbose=False) if has_raw else _FromStored(stored)
     _ = plans.image_reader_writer_class  # nnU-Net's search for it is not thread-safe

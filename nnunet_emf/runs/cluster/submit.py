@@ -5,7 +5,6 @@ import shutil
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import submitit
 from filelock import FileLock
@@ -15,6 +14,7 @@ from nnunet_emf.host.fold_state import LOCK_NAME
 from nnunet_emf.runs.cluster.queue import JOB_NAME, jobs_folder, record_job, submitted_jobs
 from nnunet_emf.runs.cluster.tasks import Task, predict_shard
 from nnunet_emf.runs.run import Run
+from nnunet_emf.runs.start import start
 
 _MAX_REQUEUES = 100
 _WARNING_SECONDS = 90
@@ -29,13 +29,13 @@ class Resources:
     partition: str | None = None
     account: str | None = None
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, str | int]:
         for name in (self.partition, self.account):
             if name is not None and not re.fullmatch(r"[\w.,@+-]+", name):
                 raise UserError(f"{name!r} is not the name of a partition or an account.")
         if self.minutes < 3:
             raise UserError(f"--time must be 3 minutes or more: a job stops {_WARNING_SECONDS} s before its limit.")
-        given = {
+        given: dict[str, str | int | None] = {
             "job_name": JOB_NAME,
             "partition": self.partition,
             "account": self.account,
@@ -54,11 +54,11 @@ class Prediction:
     shards: int
 
 
-def _stages(run: Run, resources: Resources, prediction: Prediction | None) -> list[tuple[list[Task], Resources]]:
+def _stages(run: Run, resources: Resources, prediction: Prediction | None, restart: bool = False) -> list[tuple[list[Task], Resources]]:
     """What is missing, in order. The tasks of a stage run side by side."""
-    folds, no_gpu = run.missing_folds(), replace(resources, gpus=0)
+    folds, no_gpu = run.folds if restart else run.missing_folds(), replace(resources, gpus=0)
     stages = [
-        ([Task("preprocessing", run.prepare)] if folds and not run.is_prepared() else [], no_gpu),
+        ([Task("preprocessing", run.prepare)] if folds and not run.preparation.is_complete() else [], no_gpu),
         ([Task(f"fold_{fold}", partial(run.train, fold)) for fold in folds], resources),
         ([Task("report", run.conclude)] if folds or not run.is_concluded() else [], no_gpu),
     ]
@@ -73,7 +73,7 @@ def _stages(run: Run, resources: Resources, prediction: Prediction | None) -> li
     return [stage for stage in stages if stage[0]]
 
 
-def _send(run: Run, tasks: list[Task], parameters: dict[str, Any], after: list[str]) -> list[Any]:
+def _send(run: Run, tasks: list[Task], parameters: dict[str, str | int], after: list[str]) -> list[submitit.Job[None]]:
     executor = submitit.SlurmExecutor(jobs_folder(run.model), max_num_timeout=_MAX_REQUEUES)
     executor.update_parameters(
         **parameters,
@@ -90,18 +90,19 @@ def _send(run: Run, tasks: list[Task], parameters: dict[str, Any], after: list[s
         raise UserError(f"SLURM refused the job: {error}") from error
 
 
-def submit(run: Run, resources: Resources, prediction: Prediction | None = None, dry_run: bool = False) -> None:
+def submit(run: Run, resources: Resources, prediction: Prediction | None, restart: bool, dry_run: bool) -> None:
     resources.parameters()
     if re.search(r"[%\\\n]", str(run.model)):
         raise UserError(f"SLURM cannot write logs below {run.model}: it takes % and \\ as patterns.")
+    if not dry_run and not shutil.which("sbatch"):
+        raise UserError("sbatch is not on the PATH. Submit from a SLURM login node, or use `nnunet-emf run`.")
+    run = start(run, restart, dry_run)
     if dry_run:
-        for tasks, needs in _stages(run, resources, prediction):
+        for tasks, needs in _stages(run, resources, prediction, restart):
             flags = " ".join(f"--{name.replace('_', '-')}={value}" for name, value in needs.parameters().items())
             print(listing(f"sbatch {flags}", (task.step for task in tasks)))
         print(f"Nothing was sent. Each step would wait on the one before, for {run}")
         return
-    if not shutil.which("sbatch"):
-        raise UserError("sbatch is not on the PATH. Submit from a SLURM login node, or use `nnunet-emf run`.")
     jobs_folder(run.model).mkdir(parents=True, exist_ok=True)
     with FileLock(jobs_folder(run.model) / LOCK_NAME):
         known, after = submitted_jobs(run.model), list[str]()
