@@ -91,6 +91,8 @@ def with_patients(
     patients, notes = _by_names_and_headers(cases, pattern)
     checksums = [checksum_of[case.name] for case in cases]
     patients = _joined(patients, checksums)
+    if pattern is None:  # cases that are known to be one patient's stay so
+        patients = _joined(patients, [case.patient for case in cases])
     named = [replace(case, patient=patient) for case, patient in zip(cases, patients, strict=True)]
     return named, [*notes, *_copies_note(cases, checksums), *_overlap_note(named)]
 

@@ -5,12 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from nnunet_emf.dataset_conversion.cases import Case
+from nnunet_emf.host.splits import FOLDS, Split
 
-FOLDS = 5
 SEED = 12345
 _DEALS = 50
-
-Split = dict[str, list[str]]
 
 
 def _deal(group_of: dict[str, str], seed: int) -> dict[str, int]:

@@ -18,6 +18,7 @@ from nnunet_emf.dataset_conversion.splits import Split, make_splits
 from nnunet_emf.dataset_conversion.summary import describe_set, holders_of_classes, next_step
 from nnunet_emf.errors import UserError, listing
 from nnunet_emf.host import folders
+from nnunet_emf.host.record import pin_records
 from nnunet_emf.images.overlay import contact_sheet, overlay
 from nnunet_emf.system.files import read_json, write_json
 from nnunet_emf.system.machine import map_in_threads
@@ -117,6 +118,7 @@ def convert(
     files = [*source.origins, *(file for case in source.cases for file in case.files)]
     outdated, models = find_outdated(target, dataset_id, files)
     training = _check(source, group, test_share)
+    pin_records(target.name)
     with staged(target, outdated) as staging:
         counts = _write_cases(source, staging)
         _write_description(source, training, staging)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from little_study import LittleStudy
 from samples import Home, write_photos
 
 from nnunet_emf.runs.phantom import write_phantoms
@@ -91,3 +92,19 @@ def photo_export(lab, photo_model):
 def copied(fresh, volume_model):
     """`fresh` with a copy of the trained volume model, which a test may change."""
     return shutil.copytree(volume_model, fresh.results / volume_model.parent.name / volume_model.name)
+
+
+@pytest.fixture(scope="session")
+def first_run(tmp_path_factory):
+    """Six photographs after two steps of fold 0, and what that run printed."""
+    study = LittleStudy.of(tmp_path_factory.mktemp("little"), 6)
+    return study, study.go()
+
+
+@pytest.fixture
+def study(first_run, tmp_path, monkeypatch):
+    """A copy that a test may change, for commands in this process too."""
+    copy = first_run[0].copy_to(tmp_path / "study")
+    for variable, value in copy.folders.items():
+        monkeypatch.setenv(variable, value)
+    return copy

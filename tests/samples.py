@@ -4,6 +4,7 @@ import csv
 import json
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -64,7 +65,7 @@ class _ForkedHost:
     """What `nnunet-emf run` needs of subprocess.Popen, for a real nnU-Net command that has its imports already."""
 
     def __init__(self, name, arguments, environment):
-        self.process = multiprocessing.Process(target=_call, args=(name, arguments, environment))
+        self.process = multiprocessing.Process(target=_call, args=(name, arguments, environment, _forget_handlers))
         self.process.start()
 
     def send_signal(self, number):
@@ -73,6 +74,12 @@ class _ForkedHost:
     def wait(self):
         self.process.join()
         return self.process.exitcode
+
+
+def _forget_handlers():
+    """As a new program would."""
+    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def _call(command, arguments, environment, prepare=None):

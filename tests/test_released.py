@@ -1,5 +1,6 @@
 """What format 1 stored still opens. The archive was made by released/make.py with commit f96ce4e."""
 
+import re
 import tarfile
 from pathlib import Path
 
@@ -78,3 +79,11 @@ def test_an_unfinished_fold_resumes(stored, planned_again):
 def test_a_converted_set_trains_a_new_model(stored):
     stored.run("nnunet-emf", "run", 2, "--net", "emf", "--size", "tiny", "--folds", 0, "--minutes", 0.01)
     assert (stored.results / "Dataset002_Tongue/EMFformerTrainer__EMFformerPlans_tiny__2d/fold_0/validation").is_dir()
+
+
+def test_a_released_model_is_fine_tuned(stored):
+    output = stored.run(
+        "nnunet-emf", "run", 1, "--from", stored.results / VOLUME_MODEL, "--folds", 0, "--minutes", 0.005
+    )
+    before, after = re.search(r"Dice before fine-tuning: (\S+); after: (\S+)\.", output).groups()
+    assert float(before) > 0.9 and float(after) > 0.9

@@ -1,6 +1,7 @@
 """nnunet-emf submit against a real SLURM: one node on 127.0.0.1, started and stopped here."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -8,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from samples import Home, load_json, wait_for
+from samples import SCRIPTS, Home, load_json, wait_for
 
 NAME = "Dataset001_Phantom"
 SMALL = ("--gpus", 0, "--cpus", 1, "--memory", 2, "--time", "0:10:00", "--partition", "main")
@@ -89,20 +90,21 @@ def wait_until_idle():
     wait_for(lambda: not ask("squeue", "-h"), 600, pause=1)
 
 
-def test_five_folds_with_one_requeued_end_in_a_summary_and_predictions(cluster):
+def test_two_folds_with_one_requeued_end_in_a_summary_and_predictions(cluster):
     model = cluster.results / NAME / "PPANTrainer__PPANPlans__2d"
-    run = ("submit", 1, "--net", "ppan", "--minutes", 0.1, *SMALL)
+    run = ("submit", 1, "--net", "ppan", "--folds", 0, 1, "--minutes", 0.1, *SMALL)
     predict = ("--predict", cluster.raw / NAME / "imagesTs", cluster.root / "masks", "--shards", 2)
     planned = cluster.command(*run, "--dry-run")
     assert [line.strip() for line in planned.splitlines() if line.startswith(" ")] == [
         "preprocessing",
-        *(f"fold_{n}" for n in range(5)),
+        *(f"fold_{n}" for n in range(2)),
         "report",
     ]
     assert not ask("squeue", "-h") and not cluster.results.exists()
 
     cluster.command(*run, *predict)
-    assert cluster.command(*run).count("already") == 7
+    assert cluster.command(*run).count("already") == 4
+    assert "Stop it before you restart" in cluster.command(*run, "--restart", status=1)
     assert "pending" in cluster.command("status", 1)
     job = load_json(model / "slurm/jobs.json")["fold_0"]
     wait_for((model / "fold_0/checkpoint_latest.pth").exists, 200)
@@ -113,13 +115,36 @@ def test_five_folds_with_one_requeued_end_in_a_summary_and_predictions(cluster):
 
     log = Path(job["log"]).read_text()
     assert "Requeued job" in log and "Stopped by SIG" in log and " --c\n" in log
-    assert len(load_json(model / "crossval_results_folds_0_1_2_3_4/summary.json")["metric_per_case"]) == 10
-    assert load_json(model.parent / "report.json")["models"][0]["unscored_folds"] == {}
+    assert len(load_json(model / "crossval_results_folds_0_1/summary.json")["metric_per_case"]) == 4
+    assert load_json(model.parent / "report.json")["models"][0]["unscored_folds"] == dict.fromkeys("234", "not started")
     assert len(list((cluster.root / "masks").glob("*.nii.gz"))) == 4
-    assert cluster.command("status", 1).count("finished") == 5
+    assert cluster.command("status", 1).count("finished") == 2
     assert "Everything is finished already" in cluster.command(*run)
-    (model / "crossval_results_folds_0_1_2_3_4/postprocessing.json").unlink()
+    (model / "crossval_results_folds_0_1/postprocessing.json").unlink()
     assert "report" in cluster.command(*run, "--dry-run").split()
+
+
+def test_the_manuals_script_requeues_one_task_and_leaves_its_sibling_alone(fresh, slurm, tmp_path):
+    manual = (Path(__file__).parents[1] / "docs/cluster.md").read_text()
+    (tmp_path / "folds.sh").write_text(re.search(r"```sh\n(#!/bin/bash\n#SBATCH.*?)```", manual, re.DOTALL)[1])
+    this_node = ["--array=0-1", "--gpus=0", "--cpus-per-task=1", "--mem=2G"]
+    settings = {"PATH": f"{SCRIPTS}:{os.environ['PATH']}", "nnUNet_emf_minutes": "10", "nnUNet_emf_size": "tiny"}
+    command = ["sbatch", "--parsable", *this_node, "folds.sh", "1", "-device", "cpu"]
+    array = subprocess.check_output(command, cwd=tmp_path, env=os.environ | fresh.folders | settings, text=True).strip()
+    sibling, last = (tmp_path / f"slurm-{array}_{task}.out" for task in (0, 1))
+    try:
+        wait_for(lambda: all(log.exists() and "Epoch 1/" in log.read_text() for log in (sibling, last)), 300, pause=0.3)
+        ask("scancel", "--signal=USR1", f"{array}_1")  # the last task, whose own id is that of the whole array
+        wait_for(lambda: "PENDING" in ask("squeue", "-h", "-j", f"{array}_1", "-o", "%T"), pause=0.5)
+        ask("scontrol", "update", f"JobId={array}_1", "StartTime=now")
+        wait_for(lambda: last.read_text().count("This split has") == 2, 300, pause=0.3)
+        assert "Stopped by SIGUSR1" in last.read_text()
+        assert last.read_text().count("Starting a new training") == 1
+        assert "Restarts=0" in ask("scontrol", "show", "job", f"{array}_0")
+        assert "Stopped by" not in sibling.read_text()
+    finally:
+        ask("scancel", array)
+        wait_until_idle()
 
 
 def test_a_real_error_fails_once_and_names_its_log(cluster):

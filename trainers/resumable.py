@@ -163,7 +163,9 @@ class ResumableTrainer(nnUNetTrainer):
                 (self.fold_folder / FINAL).replace(self.fold_folder / LATEST)
             if self.current_epoch < self.num_epochs:
                 contents, length = stored_contents(self._dataset, self.cases_folder), self.schedule.length
-                write_record(self.fold_folder, Record(contents, self._split, self._plans_digest, length, installed_versions()))
+                write_record(
+                    self.fold_folder, Record(contents, self._split, self._plans_digest, length, installed_versions())
+                )
             with atomic_write(self.fold_folder.parent / "dataset_fingerprint.json") as partial:
                 shutil.copyfile(Path(self.preprocessed_dataset_folder_base, "dataset_fingerprint.json"), partial)
         self._save_debug_information()

@@ -1,6 +1,8 @@
 """nnunet-emf demo, run, submit and status."""
 
 import re
+import signal
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +12,7 @@ from nnunet_emf.errors import UserError
 from nnunet_emf.host import folders
 from nnunet_emf.host.variables import SIZES
 from nnunet_emf.networks.registry import FAMILIES
+from nnunet_emf.trainers.interruptions import STOP_SIGNALS
 
 if TYPE_CHECKING:
     from nnunet_emf.runs.run import Run
@@ -37,7 +40,12 @@ def _add_run_arguments(parser: ArgumentParser) -> None:
     add_length(parser)
     origin = parser.add_mutually_exclusive_group()
     origin.add_argument(
-        "--pretrained", type=weights, nargs="?", const=True, metavar="FILE", help="start the early levels from public ImageNet weights, which are downloaded unless you give their file"
+        "--pretrained",
+        type=weights,
+        nargs="?",
+        const=True,
+        metavar="FILE",
+        help="start the early levels from public ImageNet weights, which are downloaded unless you give their file",
     )
     origin.add_argument("--from", type=Path, dest="source", metavar="MODEL", help="fine-tune this results folder")
     parser.add_argument("--restart", action="store_true", help="move the old model aside, and train again")
@@ -108,6 +116,8 @@ def _run(options: Namespace) -> None:
     device = options.device or default_device()
     if options.gpus > 1 and device != "cuda":
         raise UserError(f"--gpus needs CUDA, and this run would use the {device}.")
+    for number in set(STOP_SIGNALS) - {signal.SIGINT}:  # `run_host` then stops the trainer, which saves
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
     run_here(start(_wanted_run(options, device), options.restart))
 
 

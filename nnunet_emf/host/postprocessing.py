@@ -56,7 +56,11 @@ class _Trial:
         def score(reference: Path) -> Json:
             found = self._read(self._masks[reference], groups)
             metrics = case_metrics(self._read(reference), found, self.classes, self.labels.ignore_label)
-            return {"reference_file": str(reference), "prediction_file": str(self._masks[reference]), "metrics": metrics}
+            return {
+                "reference_file": str(reference),
+                "prediction_file": str(self._masks[reference]),
+                "metrics": metrics,
+            }
 
         return summarise(list(map_in_threads(score, self._masks)))
 
@@ -110,4 +114,6 @@ def choose_postprocessing(folds: Sequence[Path], file: Path) -> str:
     if not chosen:
         return "Post-processing: none, as keeping only the largest piece does not help."
     before, after = (each["foreground_mean"]["Dice"] for each in (plain, best))
-    return f"Post-processing: labels {chosen} keep their largest piece, which lifts Dice from {before:.4f} to {after:.4f}."
+    return (
+        f"Post-processing: labels {chosen} keep their largest piece, which lifts Dice from {before:.4f} to {after:.4f}."
+    )

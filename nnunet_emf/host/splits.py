@@ -38,7 +38,7 @@ def current_splits(dataset: str) -> list[Split] | None:
     return raw if raw and copied and raw != copied else used or raw
 
 
-def _cases_of(splits: list[Split]) -> set[str]:
+def cases_of(splits: list[Split]) -> set[str]:
     return {name for split in splits for names in split.values() for name in names}
 
 
@@ -57,7 +57,7 @@ def splits_for(dataset: str, names: Collection[str]) -> list[Split]:
     splits = current_splits(dataset)
     if not splits:
         return _host_splits(names)
-    dealt = _cases_of(splits)
+    dealt = cases_of(splits)
     if dealt != set(names) and not _raw_splits(dataset) and splits == _host_splits(dealt):
         return _host_splits(names)
     if missing := sorted(dealt - set(names)):
@@ -80,7 +80,7 @@ def settle_splits(dataset: str, names: Collection[str]) -> list[Split]:
     if raw and raw != _read(base / _LAST_COPIED):
         with suppress(OSError):  # training needs no write access here
             write_json(base / _LAST_COPIED, raw)
-    if unused := sorted(set(names) - _cases_of(splits)):
+    if unused := sorted(set(names) - cases_of(splits)):
         print(f"These cases are in no fold of {base / SPLITS_NAME}, so no fold learns from them: {some_of(unused)}")
     return splits
 
@@ -105,5 +105,3 @@ def check_fold_exists(fold: int | str, splits: list[Split]) -> None:
 def distinct_folds(splits: list[Split]) -> list[str]:
     """With under five patients, the converter's folds repeat."""
     return [str(number) for number, split in enumerate(splits) if split not in splits[:number]]
-
-

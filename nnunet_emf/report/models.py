@@ -9,7 +9,10 @@ import numpy as np
 from nnunet_emf.dataset_conversion.raw_set import read_case_details
 from nnunet_emf.errors import UserError
 from nnunet_emf.host import folders
+from nnunet_emf.host.contents import references_folder
 from nnunet_emf.host.fold_state import is_finished, summary_file
+from nnunet_emf.host.record import current_models
+from nnunet_emf.host.splits import FOLDS, current_splits, distinct_folds
 from nnunet_emf.report.cases import CaseResult, Classes, Pair, read_stored_labels, score_cases
 from nnunet_emf.report.patients import Details, case_details
 from nnunet_emf.system.files import list_files, read_json
@@ -78,12 +81,6 @@ def _add_training(model: Model, folds: list[Path], channels: int) -> None:
         model.cost |= {"parameters": cost.parameters, "gmac_per_patch": cost.operations / 1e9}
 
 
-def _different_folds(splits: Path) -> list[int]:
-    """A set of fewer than five patients repeats its folds."""
-    stored = read_json(splits) if splits.is_file() else range(5)
-    return [number for number, split in enumerate(stored) if stored.index(split) == number]
-
-
 def _validation_pairs(folds: list[Path], labels: Path, images: Path, ending: str) -> list[Pair]:
     pairs: dict[str, Pair] = {}
     for fold in folds:
@@ -99,15 +96,14 @@ def _validation_pairs(folds: list[Path], labels: Path, images: Path, ending: str
 def study_dataset(dataset: str, tolerance: float, group: str | None = None) -> Study:
     """Each finished fold's validation cases, before any post-processing."""
     raw, results = (folders.folder(variable) / dataset for variable in (folders.RAW, folders.RESULTS))
-    labels = folders.folder(folders.PREPROCESSED) / dataset / "gt_segmentations"
-    labels = labels if labels.is_dir() else raw / "labelsTr"
-    found = sorted(file.parent for file in results.glob("*/dataset.json"))
+    labels = references_folder(dataset)
+    found = current_models(sorted(file.parent for file in results.glob("*/dataset.json")))
     if not found:
         raise UserError(f"{results} holds no trained model.")
     description = read_json(found[0] / "dataset.json")
     classes, ending = Classes.of(description["labels"]), description["file_ending"]
-    splits = labels.with_name("splits_final.json")
-    expected = {f"fold_{number}" for number in _different_folds(splits)}
+    splits = current_splits(dataset)
+    expected = {f"fold_{number}" for number in (distinct_folds(splits) if splits else range(FOLDS))}
 
     models = []
     for folder in found:

@@ -113,5 +113,7 @@ def distill(
         _inherit_postprocessing(model, student.model)
         exported = export_model(student.model, output, overwrite=overwrite)
     if math.isnan(dice):
-        return f"{exported}\nIt could not be checked: neither model finds anything in the {len(held_out)} held-out cases."
+        return (
+            f"{exported}\nIt could not be checked: neither model finds anything in the {len(held_out)} held-out cases."
+        )
     return f"{exported}\nIt agrees with its teacher to Dice {dice:.4f}, on {len(held_out)} cases it has not seen."

@@ -61,9 +61,15 @@ class Source:
         ours, theirs = _inputs(raw.description), _inputs(read_json(self.model / "dataset.json"))
         if ours != theirs:
             raise UserError(f"{self.model} takes {theirs}, but {dataset} has {ours}. Train without --from.")
-        known = {digest for record in filter(None, map(read_record, self.folds)) for digest in record.contents.images.values()}
+        known = {
+            digest
+            for record in filter(None, map(read_record, self.folds))
+            for digest in record.contents.images.values()
+        }
         if shared := len(known & set(raw.images.values())):
-            print(f"Note: {shared} of these cases are in the data set of {self.model.name} too, which can flatter Dice.")
+            print(
+                f"Note: {shared} of these cases are in the data set of {self.model.name} too, which can flatter Dice."
+            )
 
     def hand_over(self, dataset: str, plans_name: str) -> None:
         from nnunet_emf.host.results import load_checkpoint

@@ -40,8 +40,8 @@ class Run:
 
     @property
     def plans(self) -> str:
-        parts = (self.family.plans, self.size, self.pretrained and "pretrained", self.source and self.source.tag)
-        return "_".join(filter(None, parts))
+        origin = self.source.tag if self.source else self.pretrained and "pretrained"
+        return "_".join(filter(None, (self.family.plans, self.size, origin)))
 
     @property
     def model_options(self) -> tuple[str, ...]:

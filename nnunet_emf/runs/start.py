@@ -3,32 +3,32 @@
 from dataclasses import replace
 from pathlib import Path
 
+from nnunet_emf.dataset_conversion.raw_set import read_case_details
 from nnunet_emf.errors import UserError
 from nnunet_emf.host import folders
 from nnunet_emf.host.commands import default_device
 from nnunet_emf.host.contents import case_files
 from nnunet_emf.host.fold_state import is_running
 from nnunet_emf.host.record import begun_folds, refuse_if_outdated, version_changes
-from nnunet_emf.host.splits import FOLDS, check_fold_exists, current_splits, distinct_folds, splits_for
+from nnunet_emf.host.splits import FOLDS, cases_of, check_fold_exists, current_splits, distinct_folds, splits_for
 from nnunet_emf.report import REPORT_NAME
 from nnunet_emf.runs.cluster.queue import submitted_jobs
 from nnunet_emf.runs.length import forecast, longest_length
 from nnunet_emf.runs.run import Run
-from nnunet_emf.system.files import read_json
 from nnunet_emf.trainers.schedule import asked_length
 
 
 def _patients(dataset: str) -> dict[str, str]:
     """Of each training case, if the set was converted here."""
-    file = folders.raw(dataset) / "cases.json"
-    details = read_json(file) if file.is_file() else {}
-    return {name: case.get("patient", name) for name, case in details.items() if not case.get("test")}
+    details = read_case_details(folders.raw(dataset))
+    return {name: str(case.get("patient", name)) for name, case in details.items() if not case.get("test")}
 
 
 def _deal_changed_cases(dataset: str) -> None:
     """Cases that were put into a converted set by hand would be in no fold."""
     known, present = _patients(dataset), case_files(dataset)
-    if known and present and known.keys() != present.keys():
+    dealt = cases_of(current_splits(dataset) or [])
+    if known and present and known.keys() != present.keys() != dealt:
         from nnunet_emf.dataset_conversion.writer import give_folds
 
         print(f"The cases of {dataset} have changed, so its patients are dealt into folds again.")
@@ -87,7 +87,7 @@ def start(run: Run, restart: bool, dry_run: bool = False) -> Run:
         refuse_if_outdated(run.model)
         for change in version_changes(run.model):
             print(f"Note: this model was {change}.")
-    if not dry_run:
+    if not dry_run and (restart or not begun_folds(run.model)):
         _deal_changed_cases(run.dataset)
     run = _with_folds(run)
     if run.source:

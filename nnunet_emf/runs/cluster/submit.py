@@ -54,7 +54,9 @@ class Prediction:
     shards: int
 
 
-def _stages(run: Run, resources: Resources, prediction: Prediction | None, restart: bool = False) -> list[tuple[list[Task], Resources]]:
+def _stages(
+    run: Run, resources: Resources, prediction: Prediction | None, restart: bool = False
+) -> list[tuple[list[Task], Resources]]:
     """What is missing, in order. The tasks of a stage run side by side."""
     folds, no_gpu = run.folds if restart else run.missing_folds(), replace(resources, gpus=0)
     stages = [
