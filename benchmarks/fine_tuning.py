@@ -41,13 +41,12 @@ def show(title: str, validation: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = make_parser(__doc__)
+    parser = make_parser(__doc__, ["acdc"])
     parser.add_argument("--group", default="HCM")
     parser.add_argument("--first-minutes", type=float, default=2)
     parser.add_argument("--minutes", type=float, default=1)
     options = parse(parser)
-    if not ACDC.folder(folders.RAW).exists():
-        run("nnunet-emf", "convert", ACDC.kind, options.data / ACDC.download)
+    ACDC.convert(options.data)
     write_parts(options.group)
     source = Run(OTHERS, "emf").model
     run("nnunet-emf", "run", OTHERS, "--minutes", options.first_minutes, "--restart")

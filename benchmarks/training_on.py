@@ -2,7 +2,6 @@
 
 from common import SETS, DataSet, heading, make_parser, parse, row, run
 
-from nnunet_emf.host import folders
 from nnunet_emf.host.fold_state import summary_file
 from nnunet_emf.runs.length import saved_schedule
 from nnunet_emf.runs.run import Run
@@ -17,14 +16,13 @@ def measure(dataset: DataSet, title: str, minutes: float, *options: str) -> None
 
 
 if __name__ == "__main__":
-    parser = make_parser(__doc__)
+    parser = make_parser(__doc__, ["hippocampus"])
     parser.add_argument("--trial", type=float, default=1, help="minutes")
     parser.add_argument("--minutes", type=float, default=30)
     options = parse(parser)
     heading("Data", "Run", "Minutes", "Steps", "Dice")
     for dataset in map(SETS.get, options.sets):
-        if not dataset.folder(folders.RAW).exists():
-            run("nnunet-emf", "convert", dataset.kind, options.data / dataset.download)
+        dataset.convert(options.data)
         measure(dataset, "trial", options.trial, "--restart")
         measure(dataset, "trained on", options.minutes)
         measure(dataset, "from scratch", options.minutes, "--restart")

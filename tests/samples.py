@@ -82,12 +82,26 @@ def _forget_handlers():
         signal.signal(number, signal.SIG_DFL)
 
 
+def _sample_fewer_intensities():
+    """nnU-Net draws 100 million for its fingerprint, however small the set, which takes seconds and gigabytes."""
+    from nnunetv2.experiment_planning.dataset_fingerprint.fingerprint_extractor import DatasetFingerprintExtractor
+
+    extract = DatasetFingerprintExtractor.run
+
+    def extract_briefly(extractor, **options):
+        extractor.num_foreground_voxels_for_intensitystats = 100_000
+        return extract(extractor, **options)
+
+    DatasetFingerprintExtractor.run = extract_briefly
+
+
 def _call(command, arguments, environment, prepare=None):
     os.environ.update(environment)
     sys.argv = [command, *map(str, arguments)]
     if "plan" in command or "preprocess" in command or "fingerprint" in command:
         # These workers would each spend seconds on imports. Others use torch's threads, which do not survive a fork.
         multiprocessing.get_context = lambda method=None, real=multiprocessing.get_context: real("fork")
+        _sample_fewer_intensities()
     if prepare:
         prepare()
     next(iter(entry_points(group="console_scripts", name=command))).load()()

@@ -12,6 +12,7 @@ from PIL import Image
 from samples import cli, edit_json, load_json, pixels
 
 from nnunet_emf.host.postprocessing import choose_postprocessing
+from nnunet_emf.runs import distill
 from nnunet_emf.runs.verdict import advice_on_length, verdict
 from nnunet_emf.trainers.schedule import Schedule
 
@@ -143,12 +144,24 @@ def test_folds_that_do_not_exist_are_refused_before_anything_moves(study, capsys
     assert study.steps() == 2
 
 
-def test_a_teacher_that_finds_nothing_stops_before_training(study):
+def make_it_find_only(label, study):
     checkpoint = study.checkpoint()
     for name, tensor in checkpoint["network_weights"].items():
         if ".seg_layers." in name and tensor.shape == (2,):
-            tensor[:] = torch.tensor([1e3, -1e3])
+            tensor[:] = 1e3 * torch.eye(2)[label]
     torch.save(checkpoint, study.model / "fold_0/checkpoint_final.pth")
+
+
+def test_a_students_labels_are_consecutive_whatever_values_the_teacher_writes(study):
+    make_it_find_only(1, study)
+    edit_json(study.model / "dataset.json", lambda content: content.update(label_values=[0, 7]))
+    shutil.rmtree(study.set / "labelsTr")
+    distill._label(study.model, ["0"], study.set, ".png", "cpu")
+    assert np.unique([pixels(file) for file in study.set.glob("labelsTr/*.png")]).tolist() == [1]
+
+
+def test_a_teacher_that_finds_nothing_stops_before_training(study):
+    make_it_find_only(0, study)
     output = study.run("nnunet-emf", "distill", "-m", study.model, "-o", study.root / "student.onnx", status=1)
     assert "The teacher finds nothing" in output and "nnUNetv2_train" not in output
 

@@ -11,7 +11,7 @@ from nnunet_emf.host.contents import case_files
 from nnunet_emf.host.fold_state import is_running
 from nnunet_emf.host.record import begun_folds, refuse_if_outdated, version_changes
 from nnunet_emf.host.splits import FOLDS, cases_of, check_fold_exists, current_splits, distinct_folds, splits_for
-from nnunet_emf.report import REPORT_NAME
+from nnunet_emf.report import PARTS_ENDING, REPORT_NAME
 from nnunet_emf.runs.cluster.queue import submitted_jobs
 from nnunet_emf.runs.length import forecast, longest_length
 from nnunet_emf.runs.run import Run
@@ -73,7 +73,8 @@ def _refuse_if_busy(model: Path) -> None:
 def _move_aside(model: Path) -> None:
     """The report goes along, as it describes that model."""
     earlier = folders.new_earlier_folder(model.parent)
-    report = [(model.parent / REPORT_NAME).with_suffix(ending) for ending in (".html", ".csv", ".json")]
+    stem = Path(REPORT_NAME).stem
+    report = [model.with_name(stem + ending) for ending in (".html", ".csv", ".json", PARTS_ENDING)]
     for path in (*filter(Path.exists, report), model):
         path.rename(earlier / path.name)
     print(f"Moved the old model to {earlier / model.name}")
