@@ -83,30 +83,6 @@ def to_eight_bits(values: np.ndarray) -> np.ndarray:
     return np.rint(scaled.clip(0, 255)).astype(np.uint8)
 
 
-def as_rgb(picture: Image.Image, name: object) -> Image.Image:
-    """8-bit RGB from any mode. Deep grey values are scaled where Pillow would clip them; alpha is dropped."""
-    if picture.mode.startswith(("I", "F")):
-        grey = np.asarray(picture)
-        if not np.isfinite(grey).all():
-            raise UserError(f"{name}: holds NaN or infinite pixels")
-        picture = Image.fromarray(to_eight_bits(grey))
-    elif picture.mode == "P":
-        picture = picture.convert("RGBA")
-    rgb = picture if picture.mode == "RGB" else picture.convert("RGB")
-    # The thinned copy settles nearly every picture at a hundredth of the cost.
-    if _is_plain(rgb.resize((64, 64), Image.Resampling.NEAREST)) and _is_plain(rgb):
-        raise UserError(f"{name}: is constant: every pixel has the same colour")
-    return rgb
-
-
-def _is_plain(picture: Image.Image) -> bool:
-    return picture.getcolors(1) is not None
-
-
-def read_photo(path: Path) -> Image.Image:
-    return as_rgb(open_picture(path)[0], path)
-
-
 def count_bands(path: Path) -> int:
     """From the header alone. A file that Pillow cannot open counts as grey, and is judged when it is read."""
     with suppress(Exception), Image.open(path) as picture:
