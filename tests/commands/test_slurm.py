@@ -125,7 +125,7 @@ def test_two_folds_with_one_requeued_end_in_a_summary_and_predictions(cluster):
 
 
 def test_the_manuals_script_requeues_one_task_and_leaves_its_sibling_alone(fresh, slurm, tmp_path):
-    manual = (Path(__file__).parents[1] / "docs/cluster.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
     (tmp_path / "folds.sh").write_text(re.search(r"```sh\n(#!/bin/bash\n#SBATCH.*?)```", manual, re.DOTALL)[1])
     this_node = ["--array=0-1", "--gpus=0", "--cpus-per-task=1", "--mem=2G"]
     settings = {"PATH": f"{SCRIPTS}:{os.environ['PATH']}", "nnUNet_emf_minutes": "10", "nnUNet_emf_size": "tiny"}

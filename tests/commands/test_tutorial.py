@@ -12,15 +12,15 @@ from samples import Home, save_nifti
 
 from nnunet_emf.runs.phantom import make_phantom
 
-PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
+PAGE = Path(__file__).parents[2] / "docs/tutorial.md"
 
 
 def write_study(root, size=32):
     """Returns the true volume of the core in the last new scan, in millilitres."""
-    names = ("anna", "ben", "carla", "dev", "eva", "finn", "gus", "hana", "yuri", "xenia", "zoe")
-    for seed, name in enumerate(names):
+    for seed in range(11):
+        name = f"case{seed + 1:02d}"
         image, labels = make_phantom(np.random.default_rng(seed), (6, size, size))
-        files = {"scans": image, "masks": labels} if name < "x" else {"new": image}
+        files = {"scans": image, "masks": labels} if seed < 8 else {"new": image}
         for folder, array in files.items():
             save_nifti(root / folder / f"{name}.nii.gz", array.T, np.diag([1.5, 1.5, 3, 1]))
     return np.count_nonzero(labels == 2) * 1.5 * 1.5 * 3 / 1000
@@ -40,8 +40,8 @@ def test_the_tutorial_leads_from_scans_to_volumes(tmp_path, monkeypatch):
                 home.run(command, *arguments)
     for mentioned in re.findall(r"`((?:nnunet|found)/\S+)`", PAGE.read_text()):
         assert (tmp_path / mentioned).is_file()
-    assert (tmp_path / "found/zoe.seg.nrrd").is_file()
+    assert (tmp_path / "found/case11.seg.nrrd").is_file()
     for table in ("found/measurements.csv", "corrected.csv"):
         rows = csv.DictReader((tmp_path / table).read_text(encoding="utf-8-sig").splitlines())
         volumes = {(row["case"], row["class"]): float(row["volume_ml"]) for row in rows}
-        assert volumes["zoe", "core"] == pytest.approx(true_volume, rel=0.15)
+        assert volumes["case11", "core"] == pytest.approx(true_volume, rel=0.15)

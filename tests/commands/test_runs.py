@@ -180,3 +180,14 @@ def test_version(capsys):
     with pytest.raises(SystemExit, match="0"):
         cli("--version")
     assert capsys.readouterr().out == f"nnunet-emf {version('nnunet-emf')}\n"
+
+
+def test_run_ends_with_a_report_that_marks_unfinished_folds(photo_model):
+    (model,) = load_json(photo_model.parent / "report.json")["models"]
+    summary = load_json(photo_model / "fold_0/validation/summary.json")
+    assert model["overall"]["mean"]["dice"]["mean"] == pytest.approx(summary["foreground_mean"]["Dice"])
+    assert model["unscored_folds"] == dict.fromkeys("1234", "not started")
+    assert "without fold 1, 2, 3, 4" in (photo_model.parent / "report.html").read_text()
+    methods = (photo_model.parent / "report_parts/methods.txt").read_text()
+    patch = load_json(photo_model / "plans.json")["configurations"]["2d"]["patch_size"]
+    assert f"patches of {patch[0]} x {patch[1]}" in methods and "[1] Yang T" in methods

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from nnunet_emf.host.discovery import homes
 
 HOMES = homes()
-PROJECT, SITE = Path(__file__).parents[1], Path(sysconfig.get_path("purelib"))
+PROJECT, SITE = Path(__file__).parents[2], Path(sysconfig.get_path("purelib"))
 SEARCH = """
 import importlib.util, nnunetv2
 from nnunetv2.utilities.find_class_by_name import recursive_find_python_class as find

@@ -1,8 +1,7 @@
 """What format 1 stored still opens. The archive was made by released/make.py with commit f96ce4e."""
 
 import re
-import tarfile
-from pathlib import Path
+import shutil
 
 import numpy as np
 import pytest
@@ -23,10 +22,8 @@ MODELS = {
 
 
 @pytest.fixture
-def stored(tmp_path):
-    with tarfile.open(Path(__file__).with_name("released") / "format1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return Home(tmp_path)
+def stored(released, tmp_path):
+    return Home(shutil.copytree(released, tmp_path / "copy"))
 
 
 @pytest.mark.parametrize("model", MODELS)

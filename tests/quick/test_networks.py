@@ -69,10 +69,12 @@ class TestContract:
             exact = network(x)
         assert (rough.float() - exact).abs().mean() < 0.1 * exact.abs().mean()
 
-    def test_compiles_as_one_graph(self, name):
-        torch.compiler.reset()
-        network, x = narrow(name, deep_supervision=True), torch.randn(2, 2, *PATCH)
-        torch.testing.assert_close(torch.compile(network, fullgraph=True, backend="eager")(x), network(x))
+
+@pytest.mark.parametrize("name", ["emf-paper", "emf-small", "ppan-v4", "ppan-small"])
+def test_compiles_as_one_graph(name):
+    torch.compiler.reset()
+    network, x = narrow(name, deep_supervision=True), torch.randn(2, 2, *PATCH)
+    torch.testing.assert_close(torch.compile(network, fullgraph=True, backend="eager")(x), network(x))
 
 
 def parameters(name, classes):
