@@ -1,3 +1,4 @@
+import locale
 import os
 import shutil
 import tarfile
@@ -108,3 +109,11 @@ def study(first_run, tmp_path, monkeypatch):
     for variable, value in copy.folders.items():
         monkeypatch.setenv(variable, value)
     return copy
+
+
+@pytest.fixture(autouse=True)
+def own_locale():
+    """SimpleITK's DICOM code, which tests use as an independent reader, leaves the process reading text as ASCII."""
+    before = locale.setlocale(locale.LC_ALL)
+    yield
+    locale.setlocale(locale.LC_ALL, before)
