@@ -1,5 +1,6 @@
 """A data set of a few small photographs, with runs of a few steps, that tests may change at will."""
 
+import os
 import shutil
 from functools import partial
 
@@ -8,6 +9,7 @@ import torch
 from PIL import Image
 from samples import Home, edit_json, pixels, write_photos
 
+from nnunet_emf.report.figures import Drawings
 from nnunet_emf.trainers import resumable
 
 NAME = "Dataset007_Little"
@@ -16,9 +18,11 @@ NETWORK = ("--net", "ppan", "--size", "tiny")
 
 
 def hurry():
-    """Epochs of two steps, and no plot of them."""
+    """Epochs of two steps, and no plots, in a process group that a test can signal as a whole."""
+    os.setpgid(0, 0)
     resumable.Schedule = partial(resumable.Schedule, steps_per_epoch=2)
     resumable.ResumableTrainer._plot = lambda trainer: None
+    Drawings.add_plot = lambda drawings, name, figure: None
 
 
 def flip_a_pixel(file, place=0):

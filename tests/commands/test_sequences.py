@@ -1,5 +1,6 @@
 """Seeded sequences of what happens to a study. No file of the user's is lost, and no report describes other data."""
 
+import os
 import random
 import signal
 
@@ -54,8 +55,9 @@ class History:
         self.trained_on = data_of(self.study)
 
     def run(self):
+        if self.is_current:
+            assert "finished already" in self.study.go()
         self._make_current()
-        self.study.go()
         self.report()
 
     def kill_a_run(self):
@@ -63,9 +65,9 @@ class History:
         epochs = self.study.steps() // 2
         job = self.study.begin(epochs=epochs + 6)
         job.wait_for(f"Epoch {epochs + 1}/")
-        job.signal(signal.SIGTERM)
+        os.killpg(job.process.pid, self.rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
         job.process.join()
-        self.study.go(epochs=None)
+        self.study.go(epochs=epochs + 6)
         assert self.study.steps() == 2 * (epochs + 6)
 
     def predict_and_correct(self):

@@ -12,7 +12,7 @@ from little_study import NETWORK, hurry
 from nnunet_emf.runs import start
 from nnunet_emf.runs.cluster.tasks import Task
 
-LONG = ("--folds", 0, "--device", "cpu", "--minutes", 5)
+LONG = ("--folds", 0, "--device", "cpu", "--epochs", 1000)
 
 
 def start_long_run(study, prepare):
@@ -22,6 +22,7 @@ def start_long_run(study, prepare):
 
 
 def as_a_cluster_task():
+    hurry()
     run_here = start.run_here
     start.run_here = lambda run: Task("fold_0", partial(run_here, run))()
 
@@ -44,7 +45,7 @@ def as_on_windows():
 
     commands.sys = Windows
     commands.start_host.send_signal = lambda self, number: self.process.kill()  # what Popen does there
-    os.setpgid(0, 0)
+    hurry()
 
 
 def test_ctrl_c_on_windows_lets_the_trainer_save(study):
