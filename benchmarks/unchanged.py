@@ -42,6 +42,7 @@ def main(work: Path) -> None:
     cases.mkdir()
     for folder in (raw, model):
         write_json(folder / "dataset.json", {"file_ending": ".nii.gz"})
+    write_json(model / "plans.json", {"plans_name": "Plans"})
     contents = raw_contents(NAME)
     write_stamp(cases, contents)
     write_record(model / "fold_0", Record(contents))

@@ -22,6 +22,7 @@ def hurry():
     os.setpgid(0, 0)
     resumable.Schedule = partial(resumable.Schedule, steps_per_epoch=2)
     resumable.ResumableTrainer._plot = lambda trainer: None
+    resumable._FORECAST_SECONDS = 0
     Drawings.add_plot = lambda drawings, name, figure: None
 
 

@@ -1,6 +1,7 @@
 """What a fold was made from, and how that differs from what is there now."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -56,15 +57,19 @@ def _record_or_traces(fold: Path, dataset: str) -> Record:
 
 
 def begun_folds(model: Path) -> list[Path]:
-    is_model = (model / "dataset.json").is_file()
-    return [fold for fold in sorted(model.glob("fold_*")) if is_model and checkpoints(fold)]
+    """Not those that the user has set aside under another name."""
+    if not (model / "dataset.json").is_file():
+        return []
+    return [
+        fold for fold in sorted(model.iterdir()) if re.fullmatch(r"fold_(\d+|all)", fold.name) and checkpoints(fold)
+    ]
 
 
 def pin_records(dataset: str) -> None:
     """Writes down the traces of a data set's models that have no record, before those traces are replaced."""
     if not all(os.environ.get(variable) for variable in folders.VARIABLES):
         return
-    for model in folders.results(dataset).glob("*__*__*"):
+    for model in folders.results(dataset).glob("*"):
         for fold in begun_folds(model):
             if not (fold / RECORD_NAME).is_file():
                 write_record(fold, _record_or_traces(fold, dataset))
@@ -95,9 +100,10 @@ def _split_has_changed(fold: Path, record: Record, splits: list[Split] | None) -
 def model_changes(model: Path, with_plans: bool = True) -> list[str]:
     """What has changed since any of the model's folds began, in words."""
     folds = begun_folds(model)
-    if not folds or model.name.count("__") != 2:
+    if not folds:
         return []
-    dataset, (_, plans, configuration) = model.parent.name, model.name.split("__")
+    dataset, configuration = model.parent.name, model.name.rpartition("__")[2]
+    plans = read_json(model / "plans.json")["plans_name"]
     contents, splits = raw_contents(dataset), current_splits(dataset)
     if contents is None and (cases := cases_folder(dataset, plans, configuration)):
         contents = stored_contents(dataset, cases)

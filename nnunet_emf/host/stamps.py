@@ -23,10 +23,10 @@ def stamped_plans(cases: Path) -> str | None:
 def plans_digest(dataset: str, plans: str, configuration: str) -> str | None:
     """Of one configuration as it is now, with those that it inherits from. None if there are no such plans."""
     file = folders.preprocessed(dataset) / f"{plans}.json"
-    if not file.is_file():
+    unused = read_json(file)["configurations"] if file.is_file() else {}
+    if configuration not in unused:
         return None
-    unused = read_json(file)["configurations"]
-    chain = [unused.pop(configuration, {})]
+    chain = [unused.pop(configuration)]
     while chain[-1].get("inherits_from") in unused:
         chain.append(unused.pop(chain[-1]["inherits_from"]))
     return json_digest(chain)

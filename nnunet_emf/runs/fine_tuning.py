@@ -7,12 +7,13 @@ from typing import Self
 
 from nnunet_emf.errors import UserError
 from nnunet_emf.host import folders
-from nnunet_emf.host.contents import file_digest, json_digest, raw_contents
+from nnunet_emf.host.contents import case_files, file_digest, json_digest, raw_contents
 from nnunet_emf.host.fold_state import FINAL, locate_folds
-from nnunet_emf.host.plans import Json, channel_names
+from nnunet_emf.host.plans import Json, channel_names, spec_from_plans
 from nnunet_emf.host.record import read_record
 from nnunet_emf.images.photos import PHOTO_ENDINGS
 from nnunet_emf.networks.registry import FAMILIES
+from nnunet_emf.pipeline.layout import KEY
 from nnunet_emf.system.files import read_json, write_json
 
 
@@ -61,15 +62,26 @@ class Source:
         ours, theirs = _inputs(raw.description), _inputs(read_json(self.model / "dataset.json"))
         if ours != theirs:
             raise UserError(f"{self.model} takes {theirs}, but {dataset} has {ours}. Train without --from.")
-        known = {
-            digest
-            for record in filter(None, map(read_record, self.folds))
-            for digest in record.contents.images.values()
-        }
+        self._check_scale(dataset)
+        records = filter(None, map(read_record, self.folds))
+        known = {digest for record in records for digest in record.contents.images.values()}
         if shared := len(known & set(raw.images.values())):
             print(
                 f"Note: {shared} of these cases are in the data set of {self.model.name} too, which can flatter Dice."
             )
+
+    def _check_scale(self, dataset: str) -> None:
+        """The new model would refuse the same scans as the old one."""
+        from nnunet_emf.images.formats import read_image
+        from nnunet_emf.pipeline.placement import place
+
+        plans = read_json(self.model / "plans.json")
+        spec = spec_from_plans(
+            plans, plans["configurations"][self.configuration], read_json(self.model / "dataset.json")
+        )
+        files = [Path(file) for file in next(iter(case_files(dataset).values()))["images"]]
+        image = read_image(files, spec.channels)
+        place(image.voxels, image.geometry, spec, files[0])
 
     def hand_over(self, dataset: str, plans_name: str) -> None:
         from nnunet_emf.host.results import load_checkpoint
@@ -79,10 +91,11 @@ class Source:
         shutil.copyfile(folders.raw(dataset) / "dataset.json", base / "dataset.json")
         save_start(base, plans_name, {fold.name: load_checkpoint(fold)["network_weights"] for fold in self.folds})
         keeps_outputs = _classes(read_json(base / "dataset.json")) == _classes(read_json(self.model / "dataset.json"))
-        if not keeps_outputs:
-            print("The labels differ from the model's, so its output layers start afresh, and there is no Dice before.")
         plans = read_json(self.model / "plans.json")
         configuration = plans["configurations"][self.configuration]
+        if not keeps_outputs:
+            print("The labels differ from the model's, so its output layers start afresh, and there is no Dice before.")
+            configuration[KEY]["usual_labels"] = None
         configuration |= {"data_identifier": f"{plans_name}_2d", START_KEY: {"keeps_outputs": keeps_outputs}}
         plans |= {"dataset_name": dataset, "plans_name": plans_name, "configurations": {"2d": configuration}}
         write_json(base / f"{plans_name}.json", plans)

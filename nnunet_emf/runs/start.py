@@ -81,7 +81,7 @@ def _move_aside(model: Path) -> None:
 
 
 def start(run: Run, restart: bool, dry_run: bool = False) -> Run:
-    """The run with its folds and length filled in. All that can be refused is refused before a model is moved."""
+    """The run with its folds and length filled in. The options are checked before a model is moved."""
     if restart:
         _refuse_if_busy(run.model)
     else:

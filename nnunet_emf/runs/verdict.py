@@ -1,7 +1,9 @@
 """What a finished run has learnt, and what to do next."""
 
 import math
+import re
 import shlex
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from nnunet_emf.errors import listing, some_of
 from nnunet_emf.host.fold_state import BEFORE_FINE_TUNING, is_finished, summary_file, validated_cases
 from nnunet_emf.host.plans import Json
+from nnunet_emf.host.record import begun_folds
 from nnunet_emf.pipeline.spec import flatten
 from nnunet_emf.runs.length import saved_schedule
 from nnunet_emf.system.files import read_json
@@ -23,8 +26,8 @@ _OVERFITTED_GAP = 0.15
 def pooled_folds(model: Path) -> list[Path]:
     """The finished folds that held cases out, less any that repeats a case of an earlier one."""
     folds, seen = [], set[str]()
-    for fold in sorted(model.glob("fold_[0-9]*")):
-        if is_finished(fold) and seen.isdisjoint(cases := validated_cases(fold)):
+    for fold in begun_folds(model):
+        if fold.name != "fold_all" and is_finished(fold) and seen.isdisjoint(cases := validated_cases(fold)):
             folds.append(fold)
             seen.update(cases)
     return folds
@@ -37,15 +40,16 @@ def postprocessing_file(folds: list[Path]) -> Path:
 
 def _class_dice(summaries: list[Path], labels: Json) -> dict[str, float]:
     """By name. NaN for a class that no validation case has."""
-    cases = [list(case["metrics"].values()) for file in summaries for case in read_json(file)["metric_per_case"]]
-    values = {name: flatten(value) for name, value in labels.items() if name != "ignore" and any(flatten(value))}
-    # nnU-Net lists regions as dataset.json does, and plain labels by their value.
-    has_regions = any(len(each) > 1 for each in values.values())
-    names = list(values) if has_regions else sorted(values, key=values.__getitem__)
+    scores = defaultdict(list)
+    for file in summaries:
+        for case in read_json(file)["metric_per_case"]:
+            for key, score in case["metrics"].items():  # such as "1", or "(1, 2)" for a region
+                scores[tuple(map(int, re.findall(r"\d+", key)))].append(score)
     dice = {}
-    for name, scores in zip(names, zip(*cases, strict=True), strict=True):
-        is_present = any(score["n_ref"] for score in scores)
-        dice[name] = float(np.nanmean([score["Dice"] for score in scores])) if is_present else math.nan
+    for name, value in labels.items():
+        if own := scores[tuple(flatten(value))]:
+            is_present = any(score["n_ref"] for score in own)
+            dice[name] = float(np.nanmean([score["Dice"] for score in own])) if is_present else math.nan
     return dice
 
 

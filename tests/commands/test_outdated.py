@@ -138,6 +138,14 @@ def test_nnunets_own_commands_never_train_on_outdated_cases(study):
     assert "has changed since it was preprocessed" in train(status=1)
 
 
+def test_a_renamed_model_is_judged_as_before(study):
+    shutil.copytree(study.model / "fold_0", study.model / "fold_0_old")
+    renamed = study.model.rename(study.model.with_name("my best"))
+    assert model_changes(renamed) == []
+    change = mend_a_label(study)
+    assert model_changes(renamed) == [change]
+
+
 def test_newer_software_is_said_and_is_no_change(study, capsys):
     edit_json(study.model / "fold_0/made_from.json", lambda record: record["versions"].update(torch="1.0"))
     cli("status", 7)

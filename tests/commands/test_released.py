@@ -78,6 +78,13 @@ def test_a_converted_set_trains_a_new_model(stored):
     assert (stored.results / "Dataset002_Tongue/EMFformerTrainer__EMFformerPlans_tiny__2d/fold_0/validation").is_dir()
 
 
+def test_a_model_is_not_fine_tuned_on_scans_in_another_unit(stored):
+    for file in stored.raw.glob("Dataset001_Blobs/imagesTr/*"):
+        save_nifti(file, voxels(file).copy(), np.diag([1000.0, 1000, 1000, 1]))
+    output = stored.run("nnunet-emf", "run", 1, "--from", stored.results / VOLUME_MODEL, status=1)
+    assert "training scans measure about" in output
+
+
 def test_a_released_model_is_fine_tuned(stored):
     output = stored.run(
         "nnunet-emf", "run", 1, "--from", stored.results / VOLUME_MODEL, "--folds", 0, "--minutes", 0.005

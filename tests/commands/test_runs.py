@@ -88,6 +88,16 @@ def test_only_a_model_that_learnt_its_classes_is_recommended(study, dice, expect
     assert re.findall("Not learnt|Next: nnunet-emf predict", verdict(study.model)) == [expected]
 
 
+def test_the_verdict_names_the_right_class_among_many(study):
+    def score(summary):
+        for case in summary["metric_per_case"]:
+            case["metrics"] = {key: {"Dice": float(key != "10"), "n_ref": 1} for key in sorted(map(str, range(1, 12)))}
+
+    edit_json(study.model / "fold_0/validation/summary.json", score)
+    edit_json(study.model / "dataset.json", lambda content: content.update(labels={f"c{n}": n for n in range(12)}))
+    assert "Not learnt: c10 (Dice 0.00)." in verdict(study.model)
+
+
 @pytest.mark.parametrize("others_have_two_pieces", [False, True])
 def test_one_fold_keeps_the_largest_piece_only_if_all_labels_allow_it(study, others_have_two_pieces):
     fold = study.model / "fold_0"
@@ -116,6 +126,7 @@ def test_two_patients_and_a_class_that_no_case_has(tmp_path, is_converted):
         for name in ("cases.json", "splits_final.json"):
             (study.set / name).unlink()
     output = study.go(folds=(0, 1, 2) if is_converted else ())  # the converter's fold 2 repeats its fold 0
+    assert "and the whole run for about" in output
     assert "Not checked, as no validation case has them: rare" in output
     assert "nan" not in output.partition("Post-processing")[2].split()
     assert len(load_json(study.model / "crossval_results_folds_0_1/summary.json")["metric_per_case"]) == 2
