@@ -130,7 +130,7 @@ def poison_the_images():
 
 
 def damage_the_cases():
-    for file in folder(PREPROCESSED).glob("*/*/*.b2nd"):
+    for file in folder(PREPROCESSED).rglob("*.b2nd"):
         file.write_bytes(b"damaged")
 
 
