@@ -148,8 +148,10 @@ def test_a_fault_names_its_cause_and_keeps_the_checkpoint(own_data, volume_model
     output = own_data.train(1, 0, TRAINER, "--c", minutes=2, prepare=fault, status=1)
     assert cause in output
     assert "Traceback" not in output
-    assert (fold / "checkpoint_latest.pth").read_bytes() == before
-    assert not (fold / "checkpoint_final.pth").exists()
+    # Unreadable cases are met before the longer training begins, so that fold stays finished.
+    kept, absent = ("final", "latest") if fault is damage_the_cases else ("latest", "final")
+    assert (fold / f"checkpoint_{kept}.pth").read_bytes() == before
+    assert not (fold / f"checkpoint_{absent}.pth").exists()
 
 
 def test_a_failed_compile_costs_one_line(fresh, tmp_path):
