@@ -92,6 +92,8 @@ def _run_all(jobs: list[Job], cores_each: int, work: Path) -> None:
         worker.start()
     for worker in workers:
         worker.join()
+    if any(worker.exitcode for worker in workers):
+        raise SystemExit("A job failed, as shown above. The finished ones are kept.")
 
 
 def _show(folds: list[Job], work: Path) -> None:

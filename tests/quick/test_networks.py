@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from nnunet_emf import create_network
-from nnunet_emf.networks.building import all_presets
+from nnunet_emf.networks.building import all_presets, build_network
 from nnunet_emf.networks.cost import measure_cost
 from nnunet_emf.networks.emf import EMFConfig
 
@@ -75,6 +75,16 @@ def test_compiles_as_one_graph(name):
     torch.compiler.reset()
     network, x = narrow(name, deep_supervision=True), torch.randn(2, 2, *PATCH)
     torch.testing.assert_close(torch.compile(network, fullgraph=True, backend="eager")(x), network(x))
+
+
+def test_a_planned_emf_former_grows_no_faster_than_its_input():
+    """As the paper has it, each pair of heads squares the signal, and a long training can overflow."""
+    torch.manual_seed(0)
+    config = PRESETS["emf-small"].fitted(1, 5, int, None)
+    network, x = build_network(config, 1, 2, (48, 48), False).eval(), torch.randn(1, 1, 48, 48)
+    with torch.no_grad():
+        bright, brighter = (network(gain * x).abs().max() for gain in (1e6, 1e8))
+    assert brighter / bright == pytest.approx(100, rel=0.1)
 
 
 def parameters(name, classes):

@@ -31,12 +31,16 @@ class SerialVectorAttention(nn.Module):
     Heads come in pairs. The first attends; the second passes on the sum of its Q and K; the pair's sum is added to the
     Q and K of the next pair's first head. A single head just attends.
 
+    Each pair squares what the last one gave, so a chain of them can overflow. `bounded` keeps L K_a's mean square
+    below 1, which leaves small values as they are.
+
     Two exact rewrites keep this cheap. Q is used only as Q W_q, so its projection folds into one row for each head.
     Q_a K_a has rank one, so L is applied to K_a alone.
     """
 
-    def __init__(self, width: int, heads: int, grid: tuple[int, int]):
+    def __init__(self, width: int, heads: int, grid: tuple[int, int], bounded: bool = False):
         super().__init__()
+        self.bounded = bounded
         self.paired = heads > 1
         if width % heads or (self.paired and heads % 2):
             raise ValueError(f"{heads} heads cannot share width {width} in pairs")
@@ -68,6 +72,8 @@ class SerialVectorAttention(nn.Module):
             if results:
                 key, q_alpha = key + results[-1], q_alpha + results[-1] @ self.w_q[group, :, None]
             mixed = F.linear(w_k[group, None] @ key, linear.weight) * self.scale
+            if self.bounded:
+                mixed = mixed * torch.rsqrt(1 + mixed.square().mean(-1, keepdim=True))
             result = torch.addcmul(key + linear.bias, q_alpha, mixed)
             results.append(result + parts[self.groups + group] if self.paired else result)
         merged = torch.cat(results, -1) if self.groups > 1 else results[0]

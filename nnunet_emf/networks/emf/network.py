@@ -40,6 +40,7 @@ class EMFConfig:
     head_width: int = 768
     merge: Literal["dsp", "shuffle", "overlapping"] = "dsp"
     attention: Literal["serial-vector", "vector", "serial-additive", "reduced"] = "serial-vector"
+    bounded_attention: bool = False
     backbone: str | None = None
     """The timm network whose early levels are the convolutional ones."""
 
@@ -48,22 +49,14 @@ class EMFConfig:
         return self.first_stride * 2 ** (len(self.stem_widths) + len(self.widths) - 1)
 
     def fitted(self, first_stride: int, levels: int, scale_width: Callable[[int], int], backbone: str | None) -> Self:
+        common = replace(self, first_stride=first_stride, backbone=backbone, bounded_attention=True)
         if backbone:
             # One stage of the network's own, with two blocks, follows the pretrained levels.
             width = scale_width(self.widths[min(levels - 3, 1)])
-            return replace(
-                self,
-                first_stride=first_stride,
-                backbone=backbone,
-                stem_widths=WIDTHS[: levels - 1],
-                widths=(width,),
-                depths=(2,),
-                heads=(4,),
-            )
+            return replace(common, stem_widths=WIDTHS[: levels - 1], widths=(width,), depths=(2,), heads=(4,))
         stages = levels - len(self.stem_widths)
         return replace(
-            self,
-            first_stride=first_stride,
+            common,
             stem_widths=tuple(map(scale_width, self.stem_widths)),
             widths=tuple(map(scale_width, self.widths[:stages])),
             depths=self.depths[:stages],
@@ -128,8 +121,10 @@ def _attention(width: int, heads: int, stride: int, patch_size: Sequence[int], c
         return ReducedAttention(width, heads, config.total_stride // stride)
     if config.attention == "serial-additive":
         return SerialAdditiveAttention(width, heads)
-    kind = SerialVectorAttention if config.attention == "serial-vector" else ParallelVectorAttention
-    return kind(width, heads, grid_at(patch_size, stride, config.total_stride))
+    grid = grid_at(patch_size, stride, config.total_stride)
+    if config.attention == "vector":
+        return ParallelVectorAttention(width, heads, grid)
+    return SerialVectorAttention(width, heads, grid, config.bounded_attention)
 
 
 class EMFformer(SegmentationNetwork):
