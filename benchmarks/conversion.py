@@ -9,13 +9,6 @@ from nnunet_emf.system.files import list_files, read_json, write_json
 
 COPIES = range(10)
 # Folders that are converted as a user's own would be: the kind of conversion, and the folder of masks.
-STUDIES = {
-    "abdomen-ct": ("volumes", "labels"),
-    "neck-ct": ("volumes", "labels"),
-    "brain": ("volumes", "labels"),
-    "polyps": ("photos", "masks"),
-    "vessels": ("photos", "masks"),
-}
 
 
 def copy_name(path: Path, copy: int) -> Path:
@@ -43,28 +36,21 @@ def tenfold(source: Path, target: Path) -> Path:
     return target
 
 
-def source_arguments(name: str, folder: Path) -> list[object]:
-    if name in SETS:
-        return [name, folder]
-    kind, masks = STUDIES[name]
-    return [kind, "--images", folder / "images", "--masks", folder / masks, "--name", name]
-
-
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--studies", nargs="*", choices=STUDIES, default=list(STUDIES), help="more folders in the data")
+    parser.add_argument("--once", action="store_true", help="leave out the ten copies")
     options = parse(parser)
     scratch = options.work / "conversion"
-    sources = {name: options.data / SETS[name].download for name in options.sets}
-    sources |= {name: options.data / name for name in options.studies if (options.data / name).is_dir()}
     heading("Set", "Seconds", "Peak MB", "Ten copies: time", "Ten copies: memory")
-    for name, source in sources.items():
+    for name in options.sets:
         shutil.rmtree(scratch, ignore_errors=True)
-        once, ten = (
-            run("nnunet-emf", "convert", *source_arguments(name, folder), "--id", number, nnUNet_raw=scratch / "raw")
-            for number, folder in enumerate((source, tenfold(source, scratch / "copies")), 900)
-        )
-        ratios = (f"{ten.seconds / once.seconds:.1f}x", f"{ten.megabytes / once.megabytes:.2f}x")
+        dataset, source = SETS[name], options.data / SETS[name].download
+        once = run("nnunet-emf", *dataset.convert_arguments(source), "--id", 900, nnUNet_raw=scratch / "raw")
+        ratios = ("", "")
+        if not options.once:
+            copies = tenfold(source, scratch / "copies")
+            ten = run("nnunet-emf", *dataset.convert_arguments(copies), "--id", 901, nnUNet_raw=scratch / "raw")
+            ratios = (f"{ten.seconds / once.seconds:.1f}x", f"{ten.megabytes / once.megabytes:.2f}x")
         row(name, f"{once.seconds:.1f}", f"{once.megabytes:.0f}", *ratios)
     shutil.rmtree(scratch)
 

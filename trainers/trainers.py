@@ -51,6 +51,7 @@ _PROCESSOR_OPTION = "-device cpu"
 _CLOSE_UP_SHARE = 0.7
 _MAX_BATCH_THREADS = 4
 _PRIOR_BATCHES = 16
+_FORMAT_1_RATE = 4e-3  # what its unfinished folds began with; their attention is not bounded
 
 
 class LightTrainer(ResumableTrainer):
@@ -127,6 +128,8 @@ class LightTrainer(ResumableTrainer):
         self.plans_manager = PlansManager(plans)
         self.configuration_manager = self.plans_manager.get_configuration(self.configuration_name)
         self.layout = Layout.of(self.configuration_manager.configuration)
+        if self.layout.format == 1:
+            self.initial_lr = _FORMAT_1_RATE
         self.spec = spec_from_plans(plans, self.configuration_manager.configuration, self.dataset_json)
         self.cases_folder = cases_for_model(
             Path(self.preprocessed_dataset_folder),
