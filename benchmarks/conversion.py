@@ -8,7 +8,6 @@ from common import SETS, heading, make_parser, parse, row, run
 from nnunet_emf.system.files import list_files, read_json, write_json
 
 COPIES = range(10)
-# Folders that are converted as a user's own would be: the kind of conversion, and the folder of masks.
 
 
 def copy_name(path: Path, copy: int) -> Path:

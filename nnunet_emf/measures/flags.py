@@ -16,7 +16,7 @@ _SIZE_FACTOR = 2.0
 _LARGEST_FORMAT_1_PATCH = 512
 _DEVIATIONS = 2.5
 # Air and fat are below this in every CT scan, and MRI has no such values.
-_NEGATIVE_HU = -50
+_NEGATIVE_HU = -50.0  # not an int: NumPy 2.0 to 2.2 can crash comparing unsigned voxels with a negative one
 _SAMPLES_ALONG_AN_AXIS = 16
 
 
