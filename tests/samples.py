@@ -116,6 +116,7 @@ def _enter(folder, log, command, arguments, environment, prepare):
     multiprocessing.set_start_method("fork", force=True)  # the default of a Python of its own
     if arguments[:1] == ("run",):  # the other commands use torch's threads first, which a fork would not survive
         commands.start_host = _ForkedHost
+        sys.modules["torch"].set_num_threads(1)  # `run` itself uses torch for pretrained weights and fine-tuning
         os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # nor would CUDA
     _call(command, arguments, environment, prepare)
 
