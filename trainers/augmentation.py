@@ -25,13 +25,20 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def random_transforms(rng: np.random.Generator, count: int, mirror_axes: Sequence[int]) -> np.ndarray:
-    """(count, 2, 2) matrices from a patch's (x, y) to the slice's. A far turn swaps sides, as mirroring does."""
+def random_transforms(
+    rng: np.random.Generator, count: int, mirror_axes: Sequence[int], mirror_share: float = 1
+) -> np.ndarray:
+    """(count, 2, 2) matrices from a patch's (x, y) to the slice's.
+
+    Only `mirror_share` of the patches may be mirrored, or turned far, which swaps sides too.
+    """
     warped = rng.random(count) < _WARP_CHANCE
-    turned_far = (rng.random(count) < _TURN_CHANCE) & (len(mirror_axes) == 2)
+    is_free = rng.random(count) < mirror_share
+    turned_far = is_free & (rng.random(count) < _TURN_CHANCE) & (len(mirror_axes) == 2)
     angle = rng.uniform(-1, 1, count) * np.where(turned_far, math.pi, _TILT) * warped
     zoom = _MAX_ZOOM ** (rng.uniform(-1, 1, count) * warped)
-    signs = np.where((rng.random((count, 2)) < 0.5) & [1 in mirror_axes, 0 in mirror_axes], -1, 1)
+    mirrored = is_free[:, None] & (rng.random((count, 2)) < 0.5) & [1 in mirror_axes, 0 in mirror_axes]
+    signs = np.where(mirrored, -1, 1)
     cos, sin = np.cos(angle) * zoom, np.sin(angle) * zoom
     return np.stack([cos, -sin, sin, cos], axis=1).reshape(count, 2, 2) * signs[:, None, :]
 

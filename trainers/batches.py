@@ -41,6 +41,7 @@ class Batches:
     augment: bool
     mirror_axes: Sequence[int] = ()
     rng: np.random.Generator = field(default_factory=np.random.default_rng)
+    mirror_share: float = 1
 
     def _pick(self) -> tuple[str, int, np.ndarray]:
         """A case, a slice and the patch's top left corner in it."""
@@ -62,7 +63,7 @@ class Batches:
         """All of a batch's work on the processor."""
         matrices, margin = None, np.zeros(2, int)
         if self.augment:
-            matrices = random_transforms(self.rng, self.count, self.mirror_axes)
+            matrices = random_transforms(self.rng, self.count, self.mirror_axes, self.mirror_share)
             reach = (np.abs(matrices) @ self.size[::-1]).max(axis=0)[::-1]
             margin = np.maximum(np.ceil((reach - self.size) / 2), 0).astype(int)
         picks = [self._pick() for _ in range(self.count)]

@@ -21,6 +21,7 @@ _ITERATIONS = 4
 _QUINTIC = (3.4445, -4.775, 2.0315)
 _MIN_SIDE = 8
 _SIZE_CLASS = 8
+_BLOCK_ROWS = 32
 _PRETRAINED_RATE = 0.05
 
 
@@ -45,15 +46,17 @@ class MatrixBatches:
     """Orthogonalises all matrices, laid end to end in one vector, in a few batches.
 
     Padding with zeros changes no result. A GPU, whose time goes on launches, takes all of about one size at once.
+    `in_blocks` takes each matrix a few rows at a time, which learns as well for a fraction of the operations.
     """
 
-    def __init__(self, shapes: Sequence[tuple[int, int]], device: torch.device, pads: bool):
+    def __init__(self, shapes: Sequence[tuple[int, int]], device: torch.device, pads: bool, in_blocks: bool):
         sizes = [rows * columns for rows, columns in shapes]
         padding = sum(sizes)
         batches: dict[object, list[Tensor]] = defaultdict(list)
         for places, shape in zip(torch.arange(padding).split(sizes), shapes, strict=True):
             wide = places.view(shape) if shape[0] <= shape[1] else places.view(shape).T
-            batches[math.ceil(math.log(len(wide), _SIZE_CLASS)) if pads else wide.shape].append(wide)
+            for block in wide.chunk(math.ceil(len(wide) / _BLOCK_ROWS) if in_blocks else 1):
+                batches[math.ceil(math.log(len(block), _SIZE_CLASS)) if pads else block.shape].append(block)
         indices = [_stack_padded(each, padding) for each in batches.values()]
         self._shapes = [each.shape for each in indices]
         there = torch.cat([each.flatten() for each in indices])
@@ -98,7 +101,10 @@ class MuonAdamW(torch.optim.AdamW):
         # A kernel's output channel comes first in memory in either layout, and the order of columns changes nothing.
         shapes = [(len(parameter), parameter[0].numel()) for parameter in self._matrices]
         device = matrices[0].device
-        self._orthogonalise = MatrixBatches(shapes, device, pads=device.type != "cpu")
+        on_processor = device.type == "cpu"
+        # In float32, whole matrices would take a quarter of a processor's step.
+        in_blocks = on_processor and not has_bfloat16(device)
+        self._orthogonalise = MatrixBatches(shapes, device, pads=not on_processor, in_blocks=in_blocks)
         # The gradients go into this vector, and the updates come out of it.
         self._entries = torch.zeros(sum(parameter.numel() for parameter in matrices), device=device)
         self._views = [matrix for stack in self._stacks(self._entries) for matrix in stack]

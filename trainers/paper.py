@@ -85,13 +85,16 @@ class PaperTrainer(LightTrainer):
     def start_at_priors(self) -> None:
         """The papers start from plain random weights."""
 
+    def choose_patches(self) -> None:
+        """Every pass takes every slice."""
+
     @property
     def learning_rate(self) -> float:
         return self.optimizer.defaults["lr"]
 
 
 class EMFformerPaperTrainer(PaperTrainer):
-    family, default_epochs = "emf", 200
+    family, protocol_epochs = "emf", 200
 
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, None]:
         # Not fused: that kernel leaves its momentum unset when a gradient scaler skips the first step.
@@ -102,7 +105,7 @@ class EMFformerPaperTrainer(PaperTrainer):
 
 
 class PPANPaperTrainer(PaperTrainer):
-    family, default_epochs = "ppan", 50
+    family, protocol_epochs = "ppan", 50
     variants = tuple(product((0, 10, 20, 30), (False, True)))
 
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, None]:

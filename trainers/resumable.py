@@ -28,7 +28,7 @@ from nnunet_emf.system.progress import progress_bar
 from nnunet_emf.trainers.fine_tuning import FINE_TUNING_RATE, START_KEY, keeps_outputs, load_start
 from nnunet_emf.trainers.interruptions import noting_signals
 from nnunet_emf.trainers.results_folder import claim_fold
-from nnunet_emf.trainers.schedule import DEFAULT_EPOCHS, Schedule, in_words
+from nnunet_emf.trainers.schedule import Schedule, default_epochs, in_words
 
 _SAVE_SECONDS = 120
 _LINE_SECONDS = 30
@@ -40,7 +40,8 @@ _STEPS_BETWEEN_MEETINGS = 16
 class ResumableTrainer(nnUNetTrainer):
     """Runs nnU-Net's own loop. A subclass calls `before_step` and counts its steps in `schedule`."""
 
-    default_epochs = DEFAULT_EPOCHS
+    protocol_epochs: int | None = None
+    """A paper's own length."""
     current_epoch: int
     cases_folder: Path
 
@@ -54,7 +55,7 @@ class ResumableTrainer(nnUNetTrainer):
         device: torch.device = torch.device("cuda"),  # noqa: B008 (nnU-Net's signature)
     ):
         self._may_resume = plans.setdefault("continue_training", False)
-        self.schedule = Schedule(self.default_epochs)
+        self.schedule = Schedule(self.protocol_epochs or default_epochs(dataset_json, device.type))
         self.schedule.follow_environment()
         super().__init__(plans, configuration, fold, dataset_json, device)
         self.fold_folder = Path(self.output_folder)

@@ -5,10 +5,13 @@ import os
 from dataclasses import dataclass
 
 from nnunet_emf.errors import UserError
+from nnunet_emf.host.plans import Json
 from nnunet_emf.host.variables import EPOCHS_VARIABLE, MINUTES_VARIABLE
 
-DEFAULT_EPOCHS = 100
 STEPS_PER_EPOCH = 250
+_FEWEST_EPOCHS, _MOST_EPOCHS = 20, 100
+_EPOCHS_PER_ROOT = 2.5
+_GPU_FACTOR = 3
 _FIRST_TIMED_STEPS = 5
 _WARM_UP, _DECAY = 0.03, 0.7
 
@@ -34,6 +37,15 @@ def asked_length() -> tuple[float | None, int | None]:
     return minutes, int(epochs) if epochs else None
 
 
+def default_epochs(description: Json, device: str) -> int:
+    """For a data set's dataset.json. More cases and more classes take longer to learn, and a GPU has time to spare."""
+    classes = len(description["labels"].keys() - {"background", "ignore"})
+    structures = classes * (description.get("numTraining") or 0)
+    wanted = round(_EPOCHS_PER_ROOT * math.sqrt(structures))
+    on_processor = min(max(wanted, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    return on_processor * (_GPU_FACTOR if device == "cuda" else 1)
+
+
 def in_words(seconds: float) -> str:
     """As roughly as a forecast deserves."""
     if seconds < 90:
@@ -45,7 +57,7 @@ def in_words(seconds: float) -> str:
 class Schedule:
     """Saved in each checkpoint. nnU-Net fixes the number of epochs at the start, so a timed run varies their steps."""
 
-    epochs: int = DEFAULT_EPOCHS
+    epochs: int = _MOST_EPOCHS
     minutes: float | None = None
     steps_per_epoch: int = STEPS_PER_EPOCH
     steps: int = 0
@@ -65,7 +77,7 @@ class Schedule:
             self.epochs, self.minutes = max(epochs + self.extra_epochs, epochs_done), None
         elif minutes and minutes != self.minutes:
             left = minutes - self.seconds / 60
-            self.epochs = epochs_done + (min(max(round(2 * left), 4), DEFAULT_EPOCHS) if left > 0 else 0)
+            self.epochs = epochs_done + (min(max(round(2 * left), 4), _MOST_EPOCHS) if left > 0 else 0)
             self.minutes = minutes
 
     @property

@@ -17,7 +17,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from nnunet_emf.errors import UserError, exits_plainly, listing
-from nnunet_emf.host.contents import case_files
+from nnunet_emf.host.contents import REFERENCES, case_files
 from nnunet_emf.host.fold_state import checkpoints, summary_file
 from nnunet_emf.host.plans import Json, spec_from_plans
 from nnunet_emf.host.stored_cases import StoredCases, cases_for_model
@@ -35,8 +35,7 @@ from nnunet_emf.planners.pretrained import weights_file
 from nnunet_emf.planners.rules import resolve_plans
 from nnunet_emf.prediction.torch_backend import TorchBackend
 from nnunet_emf.system.files import atomic_write, list_files
-from nnunet_emf.system.machine import keep_freed_memory, map_in_threads, usable_cores
-from nnunet_emf.system.progress import progress_bar
+from nnunet_emf.system.machine import keep_freed_memory, usable_cores
 from nnunet_emf.trainers.batches import Batch, Batches
 from nnunet_emf.trainers.loss import DiceCrossEntropy, PyramidLoss
 from nnunet_emf.trainers.optimizer import MuonAdamW
@@ -48,7 +47,10 @@ from nnunet_emf.trainers.targets import Targets
 from nnunet_emf.trainers.validation import Validator, summarise
 
 _PROCESSOR_OPTION = "-device cpu"
-_CLOSE_UP_SHARE = 0.7
+_EARLY_SHARE = 0.7
+# Patches on objects teach quickly, but make objects seem commoner and larger than they are. So fewer follow late.
+_EARLY_FOREGROUND, _LATE_FOREGROUND = 0.75, 0.33
+_SCAN_MIRROR_SHARE = 0.2
 _MAX_BATCH_THREADS = 4
 _PRIOR_BATCHES = 16
 _FORMAT_1_RATE = 4e-3  # what its unfinished folds began with; their attention is not bounded
@@ -78,7 +80,7 @@ class LightTrainer(ResumableTrainer):
         super().__init__(plans, configuration, fold, dataset_json, device)
         if device.type == "cpu":
             self.device = device  # nnU-Net takes every distributed run for a CUDA one
-        self.initial_lr, self.weight_decay, self.oversample_foreground_percent = 6e-3, 0.03, 0.7
+        self.initial_lr, self.weight_decay = 6e-3, 0.03
 
     def _refuse_unless_2d(self, plans: Json, configuration: str, fold: int | str) -> None:
         known = configuration in plans["configurations"]
@@ -112,7 +114,7 @@ class LightTrainer(ResumableTrainer):
         if planned_family(self.configuration_manager.configuration) == FAMILIES[self.family]:
             return given
         cases = list(case_files(given["dataset_name"]).values())
-        cases = cases or [{"label": str(file)} for file in list_files(base / "gt_segmentations")]
+        cases = cases or [{"label": str(file)} for file in list_files(base / REFERENCES)]
         dataset = Dataset(self.plans_manager, self.dataset_json, cases)
         plans, reasons = resolve_plans(dataset, self.configuration_name, self.family)
         self.print_to_log_file(listing(f"Fitted to the data from {given['plans_name']}:", reasons), add_timestamp=False)
@@ -197,20 +199,20 @@ class LightTrainer(ResumableTrainer):
         size = self.layout.training_patch or self.configuration_manager.patch_size
         train_store, val_store = map(self.slice_store, self.do_split())
         train_store.check_has_objects()
-        train = Batches(
+        # Scans mostly lie one way round, and learning all four ways alike takes twice as long.
+        has_usual_pose = self.layout.one_pass and not self.spec.takes_pictures
+        self._whole_patches = train = Batches(
             train_store,
             size,
             self.batch_size,
-            self.oversample_foreground_percent,
+            _EARLY_FOREGROUND,
             self.device,
-            True,
-            self.layout.mirror_axes,
+            augment=True,
+            mirror_axes=self.layout.mirror_axes,
+            mirror_share=_SCAN_MIRROR_SHARE if has_usual_pose else 1,
         )
-        self._whole_patches = train
         if self.layout.close_up and self.device.type == "cpu":  # a GPU takes no less time for a small patch
-            self._close_ups = replace(
-                train, size=[self.layout.close_up] * 2, count=2 * train.count, foreground_share=0.75
-            )
+            self._close_ups = replace(train, size=[self.layout.close_up] * 2, count=2 * train.count)
         val = replace(train, store=val_store, augment=False)
         if self.device.type == "cuda":
             return train.made_ahead(max(1, min(usable_cores() - 1, _MAX_BATCH_THREADS))), val
@@ -244,12 +246,17 @@ class LightTrainer(ResumableTrainer):
                 "checkpoint is kept. Look for NaN or extreme values in the images."
             )
 
+    def choose_patches(self) -> None:
+        is_early = self.schedule.progress < _EARLY_SHARE
+        self._whole_patches.foreground_share = _EARLY_FOREGROUND if is_early else _LATE_FOREGROUND
+        if self._close_ups:
+            self.dataloader_train = self._close_ups if is_early else self._whole_patches
+
     def train_step(self, batch: Batch) -> dict[str, Tensor]:
         if self.device.type == "cpu":
             self._check_last_loss()
         self.before_step()
-        if self._close_ups:
-            self.dataloader_train = self._close_ups if self.schedule.progress < _CLOSE_UP_SHARE else self._whole_patches
+        self.choose_patches()
         self._last_loss = loss = self.step(batch["data"], batch["target"], self.learning_rate)
         self.schedule.count_step()
         return {"loss": loss}
@@ -279,21 +286,18 @@ class LightTrainer(ResumableTrainer):
         if self.is_ddp:
             names = names[distributed.get_rank() :: distributed.get_world_size()]
         torch.backends.cudnn.benchmark = False  # it would try every algorithm again for each size of batch
-        _ = self.plans_manager.image_reader_writer_class, self.plans_manager.get_label_manager(self.dataset_json)
         backend = TorchBackend([self.bare_network], self.device)
-        cases, references = StoredCases(self.cases_folder, names), Path(self.preprocessed_dataset_folder_base)
         with Tiler(backend, self.spec.patch_size, self.inference_allowed_mirroring_axes or ()) as tiler:
-            validator = Validator(
+            return Validator(
                 self.plans_manager,
                 self.dataset_json,
                 self.spec,
-                cases,
+                StoredCases(self.cases_folder, names),
                 tiler,
-                references / "gt_segmentations",
+                Path(self.preprocessed_dataset_folder_base, REFERENCES),
                 folder,
                 save_probabilities,
-            )
-            return list(progress_bar(map_in_threads(validator, names, threads=2), "Validating", total=len(names)))
+            ).score_all()
 
     @exits_plainly
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:

@@ -16,6 +16,8 @@ from nnunet_emf.host.stored_cases import StoredCases
 from nnunet_emf.pipeline.restoring import blank_results, restore
 from nnunet_emf.pipeline.spec import ModelSpec, flatten
 from nnunet_emf.pipeline.tiles import Tiler
+from nnunet_emf.system.machine import map_in_threads
+from nnunet_emf.system.progress import progress_bar
 
 LabelOrRegion = int | tuple[int, ...]
 
@@ -31,8 +33,14 @@ class Validator:
     output: Path
     save_probabilities: bool
 
-    def __call__(self, name: str) -> Json:
-        """Writes a case's mask, and returns its entry of the summary."""
+    def score_all(self) -> list[Json]:
+        """Writes each case's mask, and returns its entry of the summary."""
+        # nnU-Net's search for these classes is not safe in threads, so it happens here first.
+        _ = self.plans.image_reader_writer_class, self.plans.get_label_manager(self.description)
+        names = self.cases.names
+        return list(progress_bar(map_in_threads(self._score, names, threads=2), "Validating", total=len(names)))
+
+    def _score(self, name: str) -> Json:
         stored, _, properties = self.cases.open(name)
         image, transpose = stored[:], self.plans.transpose_forward
         placement = placement_of(properties, image.shape[1:], transpose)

@@ -32,7 +32,7 @@ def add_command(commands: Commands, name: str, about: str, run: Callable[[Namesp
 def add_length(parser: ArgumentParser) -> None:
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--minutes", type=positive(float), help="training time of one fold")
-    length.add_argument("--epochs", type=positive(int), help="epochs of 250 steps for one fold (default: 100)")
+    length.add_argument("--epochs", type=positive(int), help="epochs of 250 steps for one fold (default: fits the set)")
 
 
 def add_device(parser: ArgumentParser) -> None:

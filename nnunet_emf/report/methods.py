@@ -4,7 +4,7 @@ import platform
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from nnunet_emf.report.models import Model, Study
+from nnunet_emf.report.models import Model, Recipe, Study
 
 _PACKAGES = ("nnunet-emf", "nnunetv2", "torch", "numpy", "scipy")
 _NNUNET = (
@@ -49,6 +49,14 @@ def _by(values: Sequence[float]) -> str:
     return " x ".join(f"{value:.3g}" if value % 1 else f"{value:.0f}" for value in values)
 
 
+def _start_sentences(recipe: Recipe) -> list[str]:
+    if recipe.is_fine_tuned:
+        return ["It was fine-tuned from an earlier model of the same design."]
+    if recipe.backbone:
+        return [f"Its early levels started from the ImageNet weights of timm's {recipe.backbone}."]
+    return []
+
+
 def _model_sentences(model: Model, references: list[str]) -> list[str]:
     recipe = model.recipe
     assert recipe is not None
@@ -67,8 +75,10 @@ def _model_sentences(model: Model, references: list[str]) -> list[str]:
     else:
         resampling = "" if is_picture else f", and images were resampled to {_by(recipe.spacing)} mm"
     folds = _counted(len(model.curves), "cross-validation fold")
+    context = f", on each slice with {recipe.neighbours} neighbouring slices" if recipe.neighbours else ""
     return [
-        f"The model {model.name} is {network}{size}, and works in {len(recipe.patch_size)}D.",
+        f"The model {model.name} is {network}{size}, and works in {len(recipe.patch_size)}D{context}.",
+        *_start_sentences(recipe),
         f"Intensities were {', or '.join(schemes)}{resampling}.",
         f"It was trained within nnU-Net {_cite(_NNUNET, references)} on patches of {_by(recipe.patch_size)} in "
         f"batches of {recipe.batch_size}, for {model.cost['minutes']:.1f} minutes a fold on average.",

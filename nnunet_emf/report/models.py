@@ -28,6 +28,10 @@ class Recipe:
     spacing: list[float]
     """Empty where images are scaled to a size in pixels."""
     normalisations: list[str]
+    neighbours: int
+    """The slices that the network sees besides the one that it segments."""
+    backbone: str | None
+    is_fine_tuned: bool
 
 
 @dataclass
@@ -61,6 +65,7 @@ def _add_training(model: Model, folds: list[Path], channels: int) -> None:
     from nnunet_emf.host.results import load_checkpoint, load_network
     from nnunet_emf.networks.cost import measure_cost
     from nnunet_emf.pipeline.layout import Layout
+    from nnunet_emf.trainers.fine_tuning import START_KEY
 
     for fold in folds:
         log = (checkpoint := load_checkpoint(fold))["logging"]
@@ -68,15 +73,19 @@ def _add_training(model: Model, folds: list[Path], channels: int) -> None:
         model.curves[fold.name.removeprefix("fold_")] = (minutes, np.array(log["mean_fg_dice"], float))
     network, configuration = load_network(folds[-1], checkpoint)
     model.cost["minutes"] = float(np.mean([minutes[-1] for minutes, _ in model.curves.values()]))
+    layout = Layout.of(configuration)
     model.recipe = Recipe(
         network=type(network).__name__,
-        patch_size=configuration["patch_size"],
+        patch_size=list(layout.training_patch or configuration["patch_size"]),
         batch_size=configuration["batch_size"],
-        spacing=configuration["spacing"] if Layout.of(configuration).scaling == "spacing" else [],
+        spacing=configuration["spacing"] if layout.scaling == "spacing" else [],
         normalisations=configuration["normalization_schemes"],
+        neighbours=len(layout.slice_offsets) - 1,
+        backbone=configuration["architecture"].get("arch_kwargs", {}).get("backbone"),
+        is_fine_tuned=START_KEY in configuration,
     )
     if "previous_stage" not in configuration:  # a cascade's cost is more than its own network's
-        channels *= len(Layout.of(configuration).slice_offsets)
+        channels *= len(layout.slice_offsets)
         cost = measure_cost(network, (channels, *configuration["patch_size"]))
         model.cost |= {"parameters": cost.parameters, "gmac_per_patch": cost.operations / 1e9}
 

@@ -13,7 +13,7 @@ from nnunet_emf.host.record import begun_folds, refuse_if_outdated, version_chan
 from nnunet_emf.host.splits import FOLDS, cases_of, check_fold_exists, current_splits, distinct_folds, splits_for
 from nnunet_emf.report import PARTS_ENDING, REPORT_NAME
 from nnunet_emf.runs.cluster.queue import submitted_jobs
-from nnunet_emf.runs.length import forecast, longest_length
+from nnunet_emf.runs.length import fitted_epochs, forecast, longest_length
 from nnunet_emf.runs.run import Run
 from nnunet_emf.trainers.schedule import asked_length
 
@@ -103,7 +103,9 @@ def start(run: Run, restart: bool, dry_run: bool = False) -> Run:
 def run_here(run: Run) -> None:
     if missing := run.missing_folds():
         folds = [run.model / f"fold_{fold}" for fold in missing]
-        print(forecast(folds, run.minutes, run.epochs, run.device or default_device(), run.gpus), flush=True)
+        device = run.device or default_device()
+        epochs = None if run.minutes else run.epochs or fitted_epochs(run.dataset, device)
+        print(forecast(folds, run.minutes, epochs, device, run.gpus), flush=True)
         run.prepare()
     for fold in run.folds:
         run.train(fold, later_folds=sum(other > fold for other in missing))

@@ -25,6 +25,7 @@ def test_the_same_labels_keep_the_plans_and_the_output_layers(study):
     old, new = (load_json(each / "plans.json")["configurations"]["2d"] for each in (study.model, model))
     assert {key for key in new if new[key] != old.get(key)} == {"data_identifier", "emf_start"}
     assert str(study.root) not in (model / "plans.json").read_text()
+    assert (model.parent / "report_parts/methods.txt").read_text().count("It was fine-tuned") == 1
     tuned = weights(model)
     for name, tensor in weights(study.model).items():
         if name.endswith((".weight", ".bias")):

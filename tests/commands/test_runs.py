@@ -14,7 +14,7 @@ from samples import cli, edit_json, load_json, pixels
 from nnunet_emf.host.postprocessing import choose_postprocessing
 from nnunet_emf.runs import distill
 from nnunet_emf.runs.verdict import advice_on_length, verdict
-from nnunet_emf.trainers.schedule import Schedule
+from nnunet_emf.trainers.schedule import Schedule, default_epochs
 
 
 def test_a_run_begins_with_a_forecast_and_ends_with_a_verdict(first_run):
@@ -31,6 +31,19 @@ def test_a_longer_length_trains_on_and_new_folds_keep_it(study):
     assert study.steps() == 6 and study.checkpoint()["logging"]["train_losses"][0] == first_loss
     assert "Fold 0 is finished already" in study.go(folds=(0, 1), epochs=None)
     assert (study.steps(0), study.steps(1)) == (6, 6)
+
+
+def test_without_a_length_the_forecast_and_the_trainer_fit_the_set(study):
+    shutil.rmtree(study.model)
+    assert "(5,000 steps)" in study.go(epochs=None)
+    assert len(study.checkpoint()["logging"]["train_losses"]) == 20
+
+
+@pytest.mark.parametrize(("cases", "classes", "epochs"), [(6, 1, 20), (160, 3, 55), (19, 135, 100)])
+def test_the_default_length_grows_with_the_set_and_the_device(cases, classes, epochs):
+    labels = {"background": 0, **{str(label): label for label in range(1, classes + 1)}, "ignore": classes + 1}
+    description = {"numTraining": cases, "labels": labels}
+    assert (default_epochs(description, "cpu"), default_epochs(description, "cuda")) == (epochs, 3 * epochs)
 
 
 def run_through(schedule, epochs_done=0):
@@ -185,6 +198,7 @@ def test_pretrained_weights_have_plans_of_their_own(study):
     study.go("--pretrained", file.name)
     plans = (study.results / NAME / "PPANTrainer__PPANPlans_tiny_pretrained__2d/plans.json").read_text()
     assert "mobilenetv4" in plans and str(study.root) not in plans
+    assert "ImageNet weights" in (study.results / NAME / "report_parts/methods.txt").read_text()
 
 
 def test_version(capsys):

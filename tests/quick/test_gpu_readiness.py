@@ -42,14 +42,14 @@ def make_step(monkeypatch):
     def make(name, precision=torch.bfloat16, targets=Targets(4), make_optimizer=None):  # noqa: B008
         torch.manual_seed(0)
         monkeypatch.setattr(step, "training_precision", lambda device: precision)
-        monkeypatch.setattr(optimizer, "MatrixBatches", lambda shapes, device, pads: padded(shapes, device))
+        monkeypatch.setattr(optimizer, "MatrixBatches", lambda shapes, device, **_: padded(shapes, device))
         network = create_network(name, 1, targets.outputs, (64, 64), deep_supervision=True)
         learner = make_optimizer(network) if make_optimizer else optimizer.MuonAdamW(network, 1e-3, 0.03)
         labels = torch.randint(3, (2, 1, 8, 8)).float().repeat_interleave(8, 2).repeat_interleave(8, 3)
         loss = PyramidLoss(DiceCrossEntropy(targets))
         return step.TrainingStep(network, loss, learner, 3.0, torch.device("cpu")), (labels - 1, labels)
 
-    padded = partial(optimizer.MatrixBatches, pads=True)
+    padded = partial(optimizer.MatrixBatches, pads=True, in_blocks=False)
     return make
 
 

@@ -24,28 +24,12 @@ VOLUME_MODEL = "nnUNet_results/Dataset001_Blobs/EMFformerTrainer__EMFformerPlans
 
 
 @pytest.fixture
-def model(released):
-    return released / "volume.onnx"
-
-
-@pytest.fixture
 def other_model(model, tmp_path):
     graph = onnx.load(model)
     weights = max(graph.graph.initializer, key=lambda each: len(each.raw_data))
     weights.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * 1.5, weights.name))
     onnx.save(graph, tmp_path / "other.onnx")
     return tmp_path / "other.onnx"
-
-
-@pytest.fixture
-def scan(released):
-    return voxels(released / "scans/volume.nii.gz")
-
-
-@pytest.fixture
-def study(scan, tmp_path):
-    save_nifti(tmp_path / "in/a.nii.gz", scan)
-    return tmp_path / "in", tmp_path / "out"
 
 
 def save_as(path, scan):
@@ -106,36 +90,36 @@ def test_the_mask_of_another_scan_with_the_same_name_is_kept(model, scan, tmp_pa
     assert snapshot(tmp_path / "out") == before
 
 
-def test_a_mask_without_a_record_is_kept_whatever_its_header_says(model, study):
-    predict(model, *study)
-    (record,) = study[1].glob(".*/a.nii.gz.json")
+def test_a_mask_without_a_record_is_kept_whatever_its_header_says(model, folders):
+    predict(model, *folders)
+    (record,) = folders[1].glob(".*/a.nii.gz.json")
     record.write_text("[{")
-    assert "a.nii.gz: exists and is not a prediction" in failure(model, *study)
+    assert "a.nii.gz: exists and is not a prediction" in failure(model, *folders)
     shutil.rmtree(record.parent)
-    assert "a.nii.gz: exists and is not a prediction" in failure(model, *study, "--skip-existing")
+    assert "a.nii.gz: exists and is not a prediction" in failure(model, *folders, "--skip-existing")
 
 
-def test_copied_scans_masks_and_models_are_still_current(model, study, tmp_path, capsys):
-    predict(model, *study)
-    copies = [shutil.copytree(each, tmp_path / "disk" / each.name, copy_function=shutil.copy) for each in study]
+def test_copied_scans_masks_and_models_are_still_current(model, folders, tmp_path, capsys):
+    predict(model, *folders)
+    copies = [shutil.copytree(each, tmp_path / "disk" / each.name, copy_function=shutil.copy) for each in folders]
     predict(shutil.copy(model, tmp_path / "renamed.onnx"), *copies, "--skip-existing")
     assert "Wrote 0 masks" in capsys.readouterr().out
 
 
-def test_another_model_skips_nothing_and_leaves_no_stale_extra(model, other_model, study, tmp_path):
-    predict(model, *study, "--probabilities", "--overlays")
-    before = np.load(study[1] / "a.npz")["probabilities"]
-    predict(other_model, *study, "--skip-existing")
-    expected = Predictor(other_model).predict(study[0] / "a.nii.gz", probabilities=True)
-    np.testing.assert_array_equal(voxels(study[1] / "a.nii.gz").T, expected.labels)
-    np.testing.assert_array_equal(np.load(study[1] / "a.npz")["probabilities"], expected.probabilities)
+def test_another_model_skips_nothing_and_leaves_no_stale_extra(model, other_model, folders, tmp_path):
+    predict(model, *folders, "--probabilities", "--overlays")
+    before = np.load(folders[1] / "a.npz")["probabilities"]
+    predict(other_model, *folders, "--skip-existing")
+    expected = Predictor(other_model).predict(folders[0] / "a.nii.gz", probabilities=True)
+    np.testing.assert_array_equal(voxels(folders[1] / "a.nii.gz").T, expected.labels)
+    np.testing.assert_array_equal(np.load(folders[1] / "a.npz")["probabilities"], expected.probabilities)
     assert not np.array_equal(before, expected.probabilities)
 
 
-def test_an_extra_that_is_missing_is_not_skipped(model, study):
-    predict(model, *study)
-    predict(model, *study, "--skip-existing", "--overlays")
-    assert (study[1] / "a.overlay.png").is_file()
+def test_an_extra_that_is_missing_is_not_skipped(model, folders):
+    predict(model, *folders)
+    predict(model, *folders, "--skip-existing", "--overlays")
+    assert (folders[1] / "a.overlay.png").is_file()
 
 
 def test_weights_folds_mirroring_and_postprocessing_each_make_another_model(released, tmp_path):
@@ -155,22 +139,22 @@ def test_weights_folds_mirroring_and_postprocessing_each_make_another_model(rele
     assert len(set(digests)) == 6
 
 
-def test_a_correction_during_the_prediction_is_kept(model, study, monkeypatch):
-    predict(model, *study)
+def test_a_correction_during_the_prediction_is_kept(model, folders, monkeypatch):
+    predict(model, *folders)
     segment = Predictor.segment
 
     def slowly(*arguments):
-        correct(study[1] / "a.nii.gz")
+        correct(folders[1] / "a.nii.gz")
         return segment(*arguments)
 
     monkeypatch.setattr(Predictor, "segment", slowly)
-    assert "was changed" in failure(model, *study, "--overlays")
-    assert voxels(study[1] / "a.nii.gz")[0, 0, 0] == 1
-    assert not list(study[1].glob("*.png"))
+    assert "was changed" in failure(model, *folders, "--overlays")
+    assert voxels(folders[1] / "a.nii.gz")[0, 0, 0] == 1
+    assert not list(folders[1].glob("*.png"))
 
 
-def test_a_stop_between_record_and_mask_loses_nothing(model, other_model, study, monkeypatch, capsys):
-    predict(model, *study)
+def test_a_stop_between_record_and_mask_loses_nothing(model, other_model, folders, monkeypatch, capsys):
+    predict(model, *folders)
     rename = Path.replace
 
     def fail_for_masks(file, target):
@@ -180,9 +164,9 @@ def test_a_stop_between_record_and_mask_loses_nothing(model, other_model, study,
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", fail_for_masks)
-        assert "stopped" in failure(other_model, *study)
+        assert "stopped" in failure(other_model, *folders)
     capsys.readouterr()
-    predict(model, *study, "--skip-existing")
+    predict(model, *folders, "--skip-existing")
     assert "Wrote 0 masks" in capsys.readouterr().out
 
 

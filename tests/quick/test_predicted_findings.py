@@ -21,22 +21,6 @@ from nnunet_emf.images.segments import read_segments
 from nnunet_emf.prediction.batch import Options, predict_files
 
 
-@pytest.fixture
-def model(released):
-    return released / "volume.onnx"
-
-
-@pytest.fixture
-def scan(released):
-    return voxels(released / "scans/volume.nii.gz")
-
-
-@pytest.fixture
-def folders(scan, tmp_path):
-    save_nifti(tmp_path / "in/a.nii.gz", scan)
-    return tmp_path / "in", tmp_path / "out"
-
-
 def described_as(model, target, **changes):
     graph = onnx.load(model)
     graph.metadata_props[0].value = json.dumps(json.loads(graph.metadata_props[0].value) | changes)

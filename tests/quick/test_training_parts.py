@@ -90,6 +90,12 @@ def test_an_axis_that_is_not_mirrored_keeps_its_direction(mirror_axes):
         assert (matrices[:, 1 - axis, 1 - axis] < 0).any() == (axis in mirror_axes)
 
 
+@pytest.mark.parametrize(("share", "expected"), [(1, 0.75), (0.2, 0.15)])
+def test_only_a_share_of_patches_leaves_the_usual_pose(share, expected):
+    matrices = random_transforms(np.random.default_rng(0), 2000, (0, 1), share)
+    assert (matrices.diagonal(axis1=1, axis2=2) < 0).any(axis=1).mean() == pytest.approx(expected, abs=0.03)
+
+
 def test_a_quarter_turn_moves_image_and_labels_alike():
     labels = torch.arange(8 * 12.0).reshape(1, 1, 8, 12)
     image, warped = warp(labels * 2, labels, np.array([[[0.0, -1], [1, 0]]]), (4, 6))
@@ -132,11 +138,21 @@ def test_each_matrix_gets_its_own_orthogonal_update(pads):
     torch.manual_seed(0)
     shapes = [(16, 72), (64, 16), (16, 72), (24, 60)]
     matrices = [50 * torch.randn(shape) for shape in shapes]
-    updates = MatrixBatches(shapes, CPU, pads)(torch.cat([each.flatten() for each in matrices]))
+    updates = MatrixBatches(shapes, CPU, pads, in_blocks=False)(torch.cat([each.flatten() for each in matrices]))
     for matrix, update in zip(matrices, updates.split([each.numel() for each in matrices]), strict=True):
         update = update.view(matrix.shape) / max(matrix.shape) ** 0.5
         assert (torch.linalg.svdvals(update) - 1).abs().max() < 0.4
         torch.testing.assert_close(update, orthogonalise(matrix[None])[0], atol=0.04, rtol=0)
+
+
+@pytest.mark.parametrize("is_tall", [False, True])
+def test_blocks_of_rows_get_their_own_orthogonal_updates(is_tall):
+    torch.manual_seed(0)
+    wide = torch.randn(72, 160)
+    matrix = wide.T if is_tall else wide
+    update = MatrixBatches([matrix.shape], CPU, pads=False, in_blocks=True)(matrix.flatten()).view(matrix.shape)
+    expected = orthogonalise(wide.view(3, 24, 160)).view(wide.shape)
+    torch.testing.assert_close((update.T if is_tall else update) / 160**0.5, expected, atol=0.04, rtol=0)
 
 
 def test_a_reloaded_optimiser_takes_the_same_step():
