@@ -145,8 +145,10 @@ def run(command: str, *arguments: object, **environment: object) -> Usage:
         peak = 0
         while process.poll() is None:
             peak = max(peak, _kilobytes(process.pid, "status", "VmHWM:"))
-            time.sleep(0.01)
-            if time.perf_counter() - sampled > 2:
+            # Watching takes time from the process on its own core, so a long one is looked at less often.
+            elapsed = time.perf_counter() - start
+            time.sleep(max(0.01, elapsed / 500))
+            if time.perf_counter() - sampled > max(2, elapsed / 10):
                 peak, sampled = max(peak, _tree_kilobytes(process.pid)), time.perf_counter()
         if process.returncode:
             file.seek(0)

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import heading, row
+from common import exported, heading, row
 from scipy import ndimage
 from scipy.stats import spearmanr
 
@@ -27,10 +27,12 @@ _LARGE_SHAPE = (400, 512, 512)
 
 
 def trust(options: argparse.Namespace) -> None:
-    predictor = Predictor(options.model)
+    predictors = {fold: Predictor(exported(options.model, fold)) for fold in options.folds}
     ending = read_json(options.raw / "dataset.json")["file_ending"]
+    splits = read_json(options.raw / "splits_final.json")
+    held_out = {case: predictor for fold, predictor in predictors.items() for case in splits[fold]["val"]}
     confidences, dices, flagged = [], [], 0
-    for case in read_json(options.raw / "splits_final.json")[options.fold]["val"]:
+    for case, predictor in held_out.items():
         result = predictor.predict(sorted(options.raw.glob(f"imagesTr/{case}_[0-9][0-9][0-9][0-9]{ending}")))
         truth = with_values(read_mask(options.raw / f"labelsTr/{case}{ending}").voxels, predictor.spec.label_values)
         confidences.append(result.confidence)
@@ -42,7 +44,7 @@ def trust(options: argparse.Namespace) -> None:
         files, flagged, refused = list_files(folder)[: options.count], 0, 0
         for file in files:
             try:
-                result = predictor.predict(file)
+                result = predictors[options.folds[0]].predict(file)
             except UserError:
                 refused += 1
             else:
@@ -98,9 +100,11 @@ def main() -> None:
     for function in (trust, cine, cost):
         parsers[function] = commands.add_parser(function.__name__)
         parsers[function].set_defaults(run=function)
+    parsers[trust].add_argument("model", type=Path, help="a results folder")
+    for function in (cine, cost):
         parsers[function].add_argument("model", type=Path, help="an export, or a fold's folder")
     parsers[trust].add_argument("raw", type=Path, help="the model's raw data set")
-    parsers[trust].add_argument("--fold", type=int, default=0, help="the one that the model was trained as")
+    parsers[trust].add_argument("--folds", type=int, nargs="+", default=[0], help="their held-out cases are pooled")
     parsers[trust].add_argument("--foreign", type=Path, nargs="+", default=[], help="folders of other anatomy")
     parsers[trust].add_argument("--count", type=int, help="how many scans to take from each foreign folder")
     parsers[cine].add_argument("patient", type=Path, help="an ACDC patient's folder with a 4D file")

@@ -36,6 +36,7 @@ def compare(dataset: DataSet, count: int, names: list[str], work: Path) -> None:
     show("stock", "nnUNetv2_predict, quickest flags", quick)
     for name in names:
         model, by_host = trained(dataset, name), scratch / name
+        show(name, "nnUNetv2_predict", stock_predict(model, images, scratch / f"{name}-workers", "-f", 0))
         show(name, "nnUNetv2_predict -npp 0 -nps 0", stock_predict(model, images, by_host, "-f", 0, *_NO_WORKERS))
         for source, options in {"folder": (model, "-f", 0), "export": (exported(model),)}.items():
             masks = scratch / f"{name}-{source}"
