@@ -160,6 +160,7 @@ def resolve_plans(dataset: Dataset, name: str, family: str, memory_gb: float = 8
         space=_with_training_scans(space, samples, float(resolution.slice_spacing) if has_context else None),
         usual_labels=usual_labels(samples),
         crops_air=air is not None,
+        stretches_ct=None not in normalizers(plans, configuration),  # nnU-Net itself applies a user's own schemes
         training_patch=None if sizing.training_patch == sizing.patch else tuple(sizing.training_patch),
     )
     configuration |= PREPROCESSING | {

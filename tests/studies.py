@@ -61,6 +61,7 @@ def ct_in_air(home):
         shape = tuple(round(side / abs(step)) for side, step in zip((18, 40, 36), spacing[::-1], strict=True))
         image, labels = make_phantom(np.random.default_rng(number), shape)
         margin = ((0, 0), (6, 5), (7, 0))
+        image += 300 * (labels == 2)  # a core as dense as bone makes the window wide
         image = np.pad(image, margin, constant_values=-1000).astype(np.int16)
         study.add_volume(number, [image], np.pad(labels, margin), np.diag([*spacing, 1.0]))
     return study

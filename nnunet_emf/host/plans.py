@@ -42,7 +42,11 @@ def takes_pictures(plans: Json, dataset: Json) -> bool:
 def normalizers(plans: Json, configuration: Json) -> list[Normalizer | None]:
     statistics = plans["foreground_intensity_properties_per_channel"]
     schemes = zip(configuration["normalization_schemes"], configuration["use_mask_for_norm"], strict=True)
-    return [Normalizer.named(name, mask, statistics[str(channel)]) for channel, (name, mask) in enumerate(schemes)]
+    stretches = Layout.of(configuration).stretches_ct
+    return [
+        Normalizer.named(name, mask, statistics[str(channel)], stretches)
+        for channel, (name, mask) in enumerate(schemes)
+    ]
 
 
 def _space(plans: Json, configuration: Json) -> Space:

@@ -20,6 +20,7 @@ from nnunet_emf.host.preprocessor import Case, EMFPreprocessor
 from nnunet_emf.host.properties import describe, placement_of, read_shape, source_of
 from nnunet_emf.host.stamps import stored_contents, write_stamp
 from nnunet_emf.images.geometry import AxisOrder
+from nnunet_emf.pipeline.layout import Layout
 from nnunet_emf.pipeline.normalising import Normalizer
 from nnunet_emf.pipeline.placement import Placement, planned_shape, prepare_image, prepare_labels
 from nnunet_emf.system.machine import map_in_threads
@@ -76,34 +77,35 @@ def cases_for_model(folder: Path, given: PlansManager, model: PlansManager, name
             unfinished = target.with_name(f"{target.name}_unfinished")
             shutil.rmtree(unfinished, ignore_errors=True)
             unfinished.mkdir()
-            _prepare_all(StoredCases(folder), unfinished, model, ours, description)
+            _prepare_all(_FromStored(StoredCases(folder), theirs), unfinished, model, ours, description)
             write_stamp(unfinished, raw or stored_contents(given.dataset_name, folder))
             unfinished.rename(target)
     return target
 
 
 def _prepare_all(
-    stored: StoredCases, target: Path, plans: PlansManager, configuration: ConfigurationManager, description: Json
+    stand_in: "_FromStored", target: Path, plans: PlansManager, configuration: ConfigurationManager, description: Json
 ) -> None:
-    files = case_files(plans.dataset_name)
-    has_raw = all(name in files for name in stored.names)
-    preprocessor = EMFPreprocessor(verbose=False) if has_raw else _FromStored(stored)
+    files, names = case_files(plans.dataset_name), stand_in.stored.names
+    has_raw = all(name in files for name in names)
+    preprocessor = EMFPreprocessor(verbose=False) if has_raw else stand_in
     _ = plans.image_reader_writer_class  # nnU-Net's search for it is not thread-safe
 
     def prepare(name: str) -> None:
         images, label = (files[name]["images"], files[name]["label"]) if has_raw else ([name], None)
         preprocessor.run_case_save(str(target / name), images, label, plans, configuration, description)
 
-    for _ in progress_bar(map_in_threads(prepare, stored.names), "Preparing cases", total=len(stored.names)):
+    for _ in progress_bar(map_in_threads(prepare, names), "Preparing cases", total=len(names)):
         pass
 
 
 class _FromStored(EMFPreprocessor):
     """Without the raw images, the stored cases stand in. They are cropped and normalised, and are resampled again."""
 
-    def __init__(self, stored: StoredCases):
+    def __init__(self, stored: StoredCases, stored_by: ConfigurationManager):
         super().__init__(verbose=False)
-        self._stored = stored
+        self.stored = stored
+        self._is_stretched = Layout.of(stored_by.configuration).stretches_ct
 
     def run_case(
         self,
@@ -114,7 +116,7 @@ class _FromStored(EMFPreprocessor):
         dataset_json: Json | str,
     ) -> Case:
         assert isinstance(dataset_json, dict)
-        image, labels, properties = self._stored.open(image_files[0])
+        image, labels, properties = self.stored.open(image_files[0])
         spec = spec_from_plans(plans_manager.plans, configuration_manager.configuration, dataset_json)
         transpose = plans_manager.transpose_forward
         geometry, reader_turn = source_of(properties)
@@ -128,6 +130,7 @@ class _FromStored(EMFPreprocessor):
 
         whole = tuple(slice(0, side) for side in further.permute(image.shape[1:]))
         resizing = replace(placement, turn=further, box=whole)
-        unchanged = replace(spec, normalizers=[Normalizer("fixed")] * spec.channels)
+        stretches = [None if self._is_stretched else each.stretch for each in spec.normalizers]
+        remaining = replace(spec, normalizers=[Normalizer("fixed", stretch=stretch) for stretch in stretches])
         properties = describe(placement, shape, properties, transpose)
-        return prepare_image(image[:], resizing, unchanged), prepare_labels(labels[0], resizing)[None], properties
+        return prepare_image(image[:], resizing, remaining), prepare_labels(labels[0], resizing)[None], properties

@@ -35,6 +35,8 @@ class Layout:
     """None leaves it to the plans' reader and transposition."""
     crops_air: bool = False
     """A CT scan is cropped to what lies above its window's lower end."""
+    stretches_ct: bool = False
+    """Where a CT window is wide, the contrast around the labelled voxels' median is stretched."""
     training_patch: tuple[int, ...] | None = None
     """Where the plans' own patch is a whole slice that is too large to train on."""
     usual_labels: tuple[int, ...] | None = None

@@ -97,6 +97,7 @@ def prepare_image(voxels: np.ndarray, placement: Placement, spec: ModelSpec) -> 
                 resized[z] = resize_plane(plane, placement.shape[1:], "cubic")
         # Resampling is linear, so the division can wait until the image is small.
         np.divide(resize_depth(resized, placement.shape[0]), scale, out=result)
+        normalizer.stretch_in_place(result)
     return prepared
 
 

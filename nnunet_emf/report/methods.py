@@ -29,6 +29,7 @@ _NORMALISATIONS = {
     "RescaleTo01Normalization": "scaled to the range 0 to 1 in each image",
     "NoNormalization": "left as they were",
 }
+_STRETCH = "CT contrast was stretched around the foreground's median by an inverse hyperbolic sine."
 
 
 def versions() -> dict[str, str]:
@@ -80,6 +81,7 @@ def _model_sentences(model: Model, references: list[str]) -> list[str]:
         f"The model {model.name} is {network}{size}, and works in {len(recipe.patch_size)}D{context}.",
         *_start_sentences(recipe),
         f"Intensities were {', or '.join(schemes)}{resampling}.",
+        *([_STRETCH] if recipe.is_stretched else []),
         f"It was trained within nnU-Net {_cite(_NNUNET, references)} on patches of {_by(recipe.patch_size)} in "
         f"batches of {recipe.batch_size}, for {model.cost['minutes']:.1f} minutes a fold on average.",
         f"It was evaluated on the held-out cases of {folds}, before post-processing.",

@@ -28,6 +28,7 @@ class Recipe:
     spacing: list[float]
     """Empty where images are scaled to a size in pixels."""
     normalisations: list[str]
+    is_stretched: bool
     neighbours: int
     """The slices that the network sees besides the one that it segments."""
     backbone: str | None
@@ -62,6 +63,7 @@ class Study:
 
 
 def _add_training(model: Model, folds: list[Path], channels: int) -> None:
+    from nnunet_emf.host.plans import normalizers
     from nnunet_emf.host.results import load_checkpoint, load_network
     from nnunet_emf.networks.cost import measure_cost
     from nnunet_emf.pipeline.layout import Layout
@@ -74,12 +76,14 @@ def _add_training(model: Model, folds: list[Path], channels: int) -> None:
     network, configuration = load_network(folds[-1], checkpoint)
     model.cost["minutes"] = float(np.mean([minutes[-1] for minutes, _ in model.curves.values()]))
     layout = Layout.of(configuration)
+    schemes = normalizers(read_json(folds[-1].with_name("plans.json")), configuration)
     model.recipe = Recipe(
         network=type(network).__name__,
         patch_size=list(layout.training_patch or configuration["patch_size"]),
         batch_size=configuration["batch_size"],
         spacing=configuration["spacing"] if layout.scaling == "spacing" else [],
         normalisations=configuration["normalization_schemes"],
+        is_stretched=any(scheme and scheme.stretch for scheme in schemes),
         neighbours=len(layout.slice_offsets) - 1,
         backbone=configuration["architecture"].get("arch_kwargs", {}).get("backbone"),
         is_fine_tuned=START_KEY in configuration,

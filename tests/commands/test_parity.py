@@ -207,6 +207,7 @@ def test_the_stock_cases_stand_in_where_the_raw_data_is_absent(home):
     study.images = study.images.rename(home.root / "images")
     shutil.rmtree(study.raw)
     home.train(1, "all", "PPANTrainer", prepare=partial(record_training_slices, home.root / "slices.pkl"))
+    assert Predictor(home.results / study.raw.name).spec.normalizers[0].stretch
     patches, _ = own_prediction(study, home.results / study.raw.name)
     slices = pickle.loads((home.root / "slices.pkl").read_bytes())
     for name in ("case0", "case3", "case4"):

@@ -54,6 +54,24 @@ def test_any_scan_is_seen_in_the_models_plane_and_spacing(spacing, order, flips)
     np.testing.assert_allclose(stack[2, 1:, 20, 10], [20.5, 10.5], atol=0.1)
 
 
+@pytest.mark.parametrize(
+    ("deviation", "stretches", "expected"),
+    [
+        (400, True, np.arcsinh([-2, 0, 1, 23])),
+        (800, True, np.arcsinh([-1.2, 0, 0.6, 13.8])),
+        (80, True, [-4.375, -2.875, -2.125, 14.375]),
+        (400, False, [-0.875, -0.575, -0.425, 2.875]),
+    ],
+)
+def test_soft_tissue_is_stretched_only_in_a_wide_ct_window(deviation, stretches, expected):
+    statistics = {"percentile_00_5": -100, "percentile_99_5": 1400, "median": 20, "mean": 250, "std": deviation}
+    spec = model_spec(normalizers=[Normalizer.named("CTNormalization", False, statistics, stretches)])
+    spec = ModelSpec.from_json(spec.to_json())
+    scan = np.resize(np.array([-1000, 20, 80, 3000], np.int16), (1, 36, 48, 24))
+    prepared = prepare_image(scan, place(scan, geometry((1, 1, 1)), spec, "scan"), spec)
+    np.testing.assert_allclose(prepared[0, 0, 0, :4], expected, atol=1e-5)
+
+
 @given(st.tuples(STEPS, STEPS, STEPS), st.sampled_from(list(permutations(range(3)))))
 def test_labels_come_back_to_where_they_were(spacing, transpose):
     spec, (z, y, x) = model_spec(space=Space("anatomical", transpose, slice_spacing=1.0)), positions(spacing)
