@@ -25,7 +25,7 @@ from nnunet_emf.host.variables import PRETRAINED_VARIABLE
 from nnunet_emf.networks.backbone import load_backbone
 from nnunet_emf.networks.base import SegmentationNetwork
 from nnunet_emf.networks.building import build_from_plans, planned_family
-from nnunet_emf.networks.devices import check_device
+from nnunet_emf.networks.devices import check_device, fit_threads_to_cores
 from nnunet_emf.networks.registry import FAMILIES
 from nnunet_emf.pipeline.layout import Layout
 from nnunet_emf.pipeline.spec import flatten
@@ -103,7 +103,7 @@ class LightTrainer(ResumableTrainer):
         wants_cuda = Path(sys.argv[0]).name.startswith("nnUNetv2_predict") and torch.backends.cudnn.benchmark
         if wants_cuda:
             check_device(torch.device("cuda"), _PROCESSOR_OPTION)
-        torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+        fit_threads_to_cores()
         keep_freed_memory()
         configuration = configuration_manager.configuration
         Layout.of(configuration)  # refuses a newer format

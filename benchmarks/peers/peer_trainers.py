@@ -11,12 +11,18 @@ from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager
 from torch import nn
 
 from nnunet_emf.host.variables import MINUTES_VARIABLE
+from nnunet_emf.networks.devices import fit_threads_to_cores
 from nnunet_emf.system.machine import keep_freed_memory
 from nnunet_emf.trainers.trainers import EMFformerTrainer
 
 
 class TimedUNetTrainer(nnUNetTrainer):
-    """The stock recipe, with its schedule fitted to the same time. It gets the same memory tuning, and no plots."""
+    """The stock recipe, with its schedule fitted to the same time. It gets the same threads and memory tuning."""
+
+    @staticmethod
+    def build_network_architecture(plans_manager: PlansManager, *arguments: object, **options: object) -> nn.Module:
+        fit_threads_to_cores()
+        return nnUNetTrainer.build_network_architecture(plans_manager, *arguments, **options)
 
     def initialize(self) -> None:
         keep_freed_memory()
@@ -71,6 +77,7 @@ class RecipeUNetTrainer(EMFformerTrainer):
         num_output_channels: int,
         enable_deep_supervision: bool = True,
     ) -> nn.Module:
+        fit_threads_to_cores()
         keep_freed_memory()
         ours = configuration_manager.network_arch_init_kwargs
         stages = len(ours["stem_widths"]) + len(ours["widths"]) + ours["first_stride"] // 2

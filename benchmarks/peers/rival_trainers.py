@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from nnunet_emf.networks.devices import fit_threads_to_cores
+from nnunet_emf.system.machine import keep_freed_memory
 from nnunet_emf.trainers.paper import EMFformerPaperTrainer, PPANPaperTrainer
 
 RIVALS = {
@@ -42,6 +44,8 @@ class _BuildsRival:
         num_output_channels: int,
         enable_deep_supervision: bool = True,
     ) -> nn.Module:
+        fit_threads_to_cores()
+        keep_freed_memory()
         return Rival(configuration_manager.network_arch_class_name, num_input_channels, num_output_channels)
 
 

@@ -7,6 +7,7 @@ import warnings
 import torch
 
 from nnunet_emf.errors import UserError
+from nnunet_emf.system.machine import usable_cores
 
 _OLDER_CUDA = "Install a build of torch for an older CUDA, such as 12.6, from pytorch.org/get-started"
 
@@ -48,3 +49,8 @@ def choose_device(name: str | None) -> torch.device:
     if problem and shutil.which("nvidia-smi"):
         print(f"Running on the processor. {problem}", file=sys.stderr)
     return torch.device("cpu" if problem else "cuda")
+
+
+def fit_threads_to_cores() -> None:
+    """nnU-Net starts a thread for each of the machine's cores. On fewer cores, these mostly wait for each other."""
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
