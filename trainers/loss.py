@@ -56,7 +56,7 @@ def _only(counted: Tensor | None, values: Tensor) -> Tensor:
 
 
 class PyramidLoss(nn.Module):
-    """Each coarser output counts half as much. None counts zero, so no head is idle under DDP."""
+    """Each coarser output counts half as much."""
 
     def __init__(self, single: nn.Module):
         super().__init__()

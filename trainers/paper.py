@@ -125,7 +125,7 @@ class PPANPaperTrainer(PaperTrainer):
             return
         test, rows = self.passes("test"), []
         for image, labels in map(test.patch, range(len(test.items))):
-            maps = as_probability(self.bare_network(image.to(self.device)))[0].cpu().numpy()
+            maps = as_probability(self.network(image.to(self.device)))[0].cpu().numpy()
             rows += [iou_by_threshold(maps[label], labels.numpy() == label) for label in range(1, len(maps))]
         means = np.mean(rows, axis=0)
         result = {"max_mean_iou": means.max(), "average_mean_iou": means.mean()}

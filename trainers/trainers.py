@@ -5,16 +5,14 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
-from typing import ClassVar, cast
+from typing import ClassVar
 
 import numpy as np
 import torch
 from nnunetv2.evaluation.evaluate_predictions import save_summary_json
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 from torch import Tensor, distributed, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from nnunet_emf.errors import UserError, exits_plainly, listing
 from nnunet_emf.host.contents import REFERENCES, case_files
@@ -59,7 +57,7 @@ _FORMAT_1_RATE = 4e-3  # what its unfinished folds began with; their attention i
 class LightTrainer(ResumableTrainer):
     family: ClassVar[str]
     max_gradient_norm = 3.0
-    network: nn.Module
+    network: SegmentationNetwork
     plans_manager: PlansManager
     is_ddp: bool
     dataloader_train: Iterator[Batch]
@@ -148,11 +146,11 @@ class LightTrainer(ResumableTrainer):
         is_distributed, self.is_ddp = self.is_ddp, False
         super().initialize()
         self.is_ddp = is_distributed
-        self.bare_network = cast(SegmentationNetwork, self.network)
         if not checkpoints(self.fold_folder) and not self.load_start(self.network):
             self._load_backbone()
         if is_distributed:
-            self.network = DistributedDataParallel(self.network)
+            # The step averages the gradients itself, but nnU-Net looks for the network inside torch's DDP wrapper.
+            vars(self.network)["module"] = self.network
         self.step = TrainingStep(self.network, self.loss, self.optimizer, self.max_gradient_norm, self.device)
         self.grad_scaler = self.step.scaler if self.step.scaler.is_enabled() else None
 
@@ -169,20 +167,25 @@ class LightTrainer(ResumableTrainer):
         """nnU-Net's way has no way back when compiling fails; see `_try_compiling`."""
         return False
 
-    def _try_compiling(self) -> None:
-        default = "true" if self.device.type == "cuda" and find_spec("triton") else "false"  # Windows has no Triton
-        if os.environ.get("nnUNet_compile", default).lower() not in ("true", "1", "t"):  # noqa: SIM112
+    def _try_compiling(self, batch: Batch) -> None:
+        if os.environ.get("nnUNet_compile", "").lower() not in ("true", "1", "t"):  # noqa: SIM112
             return
         self.print_to_log_file("Compiling the network")
         try:
             self.step.compile()
-            batch = next(self.dataloader_train)
-            self.step.loss_of(batch["data"], batch["target"]).backward()
+            self.step.find_gradients(batch["data"], batch["target"])
         except Exception as error:  # the compiler's kinds are many, and none concerns the training
             self.step.loss_of = self.step.eager_loss_of
             self.print_to_log_file(
                 f"torch.compile failed, so training goes on without it: {str(error).splitlines()[0]}"
             )
+
+    def _speed_up_step(self) -> None:
+        batch = next(self.dataloader_train)
+        self.network.train()
+        self._try_compiling(batch)
+        if self.device.type == "cuda":
+            self.step.record(batch["data"], batch["target"])
         self.restart_clock()
 
     def _build_loss(self) -> nn.Module:
@@ -220,10 +223,12 @@ class LightTrainer(ResumableTrainer):
 
     def start_at_priors(self) -> None:
         labels = torch.cat([next(self.dataloader_train)["target"] for _ in range(_PRIOR_BATCHES)])
-        priors = self.targets.priors(labels)
+        self.network.start_at_priors(self.targets.priors(labels))
+
+    def _take_first_ranks_weights(self) -> None:
         if self.is_ddp:
-            distributed.broadcast(priors, 0)
-        self.bare_network.start_at_priors(priors)
+            for tensor in self.network.state_dict().values():
+                distributed.broadcast(tensor, 0)
 
     def on_train_start(self) -> None:
         super().on_train_start()
@@ -231,8 +236,13 @@ class LightTrainer(ResumableTrainer):
             self.validate_start()
         elif self.schedule.steps == 0:
             self.start_at_priors()
+        self._take_first_ranks_weights()
         if self.current_epoch < self.num_epochs:
-            self._try_compiling()
+            self._speed_up_step()
+
+    def on_train_end(self) -> None:
+        self.step.replay = None  # frees its memory for the final validation
+        super().on_train_end()
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
@@ -286,7 +296,7 @@ class LightTrainer(ResumableTrainer):
         if self.is_ddp:
             names = names[distributed.get_rank() :: distributed.get_world_size()]
         torch.backends.cudnn.benchmark = False  # it would try every algorithm again for each size of batch
-        backend = TorchBackend([self.bare_network], self.device)
+        backend = TorchBackend([self.network], self.device)
         with Tiler(backend, self.spec.patch_size, self.inference_allowed_mirroring_axes or ()) as tiler:
             return Validator(
                 self.plans_manager,
@@ -302,6 +312,7 @@ class LightTrainer(ResumableTrainer):
     @exits_plainly
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
         self.set_deep_supervision_enabled(False)
+        self._take_first_ranks_weights()  # each rank's batch norms have statistics of their own
         file = summary_file(self.fold_folder)
         file.parent.mkdir(exist_ok=True)
         file.unlink(missing_ok=True)

@@ -1,15 +1,20 @@
 """The CUDA paths, through the real commands. They are skipped without a GPU."""
 
+import os
 import shutil
 import signal
 
 import numpy as np
 import pytest
 import torch
-from samples import edit_json, load_json, voxels
+from samples import FORKS, edit_json, load_json, voxels
 
-from nnunet_emf import Predictor
+from nnunet_emf import Predictor, create_network
 from nnunet_emf.measures.agreement import mean_dice
+from nnunet_emf.trainers.loss import DiceCrossEntropy, PyramidLoss
+from nnunet_emf.trainers.optimizer import MuonAdamW
+from nnunet_emf.trainers.step import TrainingStep
+from nnunet_emf.trainers.targets import Targets
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -18,7 +23,7 @@ TRAINERS = ["EMFformerTrainer", "PPANTrainer"]
 
 
 def train(home, trainer, *options, **environment):
-    environment = {"nnUNet_emf_epochs": 1, "nnUNet_compile": "false"} | environment
+    environment = {"nnUNet_emf_epochs": 1} | environment
     return home.run("nnUNetv2_train", 1, "2d", 0, "-tr", trainer, *options, **environment)
 
 
@@ -46,6 +51,56 @@ def test_a_model_trained_on_the_gpu_predicts_alike_everywhere(lab, fresh, traine
     assert next(Predictor(model).networks[0].parameters()).is_cuda
 
 
+@pytest.mark.parametrize("name", ["emf-small", "ppan-small"])
+def test_a_replayed_step_follows_new_batches_and_weights_and_never_waits(name):
+    torch.manual_seed(0)
+    device, network = torch.device("cuda"), create_network(name, 1, 3, (64, 64), deep_supervision=True).cuda()
+    step = TrainingStep(network, PyramidLoss(DiceCrossEntropy(Targets(3))), MuonAdamW(network, 1e-3, 0.03), 3, device)
+    batches = [(images, images.abs().floor().clamp(max=2)) for images in torch.randn(6, 2, 1, 64, 64, device=device)]
+    step.record(*batches[0])
+    torch.cuda.set_sync_debug_mode("error" if step.precision == torch.bfloat16 else "default")
+    try:
+        losses = [step(*batch, 4e-3) for batch in batches[:-1]]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert losses[-1] < losses[0]
+    replayed = step.replay(*batches[-1]), step._vector.clone()
+    torch.testing.assert_close(step.find_gradients(*batches[-1]), replayed[0], rtol=1e-3, atol=1e-3)
+    assert (step._vector - replayed[1]).norm() < 0.05 * step._vector.norm()
+
+
+def train_as_rank(rank, ranks, backend, environment, rendezvous):
+    from nnunetv2.run.run_training import get_trainer_from_args
+
+    os.environ.update(environment, nnUNet_emf_epochs="2", GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    device = torch.device("cuda", rank % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    torch.distributed.init_process_group(backend, init_method=rendezvous.as_uri(), rank=rank, world_size=ranks)
+    trainer = get_trainer_from_args("1", "2d", 0, TRAINERS[0])
+    trainer.device = device
+    trainer.run_training()
+    weights = [parameter.cpu() for parameter in trainer.network.parameters()]
+    torch.save(weights, rendezvous.with_name(f"rank{rank}.pt"))
+    trainer.perform_actual_validation()
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("backend", ["nccl", "gloo"])
+def test_ranks_train_one_model(fresh, tmp_path, backend):
+    """NCCL needs a card for each rank. With gloo, two can share one."""
+    count = 2 if backend == "gloo" else min(torch.cuda.device_count(), 2)
+    settings = (count, backend, fresh.folders, tmp_path / "meet")
+    ranks = [FORKS.Process(target=train_as_rank, args=(rank, *settings)) for rank in range(count)]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join(120)
+        rank.kill()
+    assert [rank.exitcode for rank in ranks] == [0] * count
+    torch.testing.assert_close(*(torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, count - 1)))
+    assert validation_dice(fresh, TRAINERS[0]) > 0.9
+
+
 def lack_bfloat16():
     torch.cuda.is_bf16_supported = lambda **_: False
 
@@ -68,7 +123,7 @@ def test_a_compiled_network_trains(fresh, trainer):
 def test_a_run_moves_between_the_gpu_and_the_processor(fresh):
     for device in ("cuda", "cpu"):
         arguments = (1, "2d", 0, "-tr", TRAINERS[0], "--c", "-device", device)
-        job = fresh.start("nnUNetv2_train", *arguments, nnUNet_emf_epochs=6, nnUNet_compile="false")
+        job = fresh.start("nnUNetv2_train", *arguments, nnUNet_emf_epochs=6)
         job.wait_for("Pseudo dice")
         job.signal(signal.SIGTERM)
         job.finish(128 + signal.SIGTERM)

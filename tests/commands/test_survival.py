@@ -180,8 +180,8 @@ def train_as_rank(rank, environment, rendezvous):
     torch.distributed.init_process_group("gloo", init_method=rendezvous.as_uri(), rank=rank, world_size=2)
     trainer = get_trainer_from_args("1", "2d", 0, "PPANTrainer", device=torch.device("cpu"))
     trainer.run_training()
-    trainer.perform_actual_validation()
     torch.save([trainer.schedule.steps, list(trainer.network.parameters())], rendezvous.with_name(f"rank{rank}.pt"))
+    trainer.perform_actual_validation()
     torch.distributed.destroy_process_group()
 
 
