@@ -51,46 +51,55 @@ def seconds_each(work: Callable[[], object], device: torch.device, seconds: floa
     return (time.perf_counter() - start) / count
 
 
-def measure(name: str, device: torch.device, seconds: float) -> list[float]:
-    """Seconds for an eager step, a compiled step (on a GPU) and one pass over a volume's slices."""
+def measure(name: str, device: torch.device, seconds: float) -> dict[str, float]:
+    """Seconds for each kind of step, and for one pass over a volume's slices."""
     is_stock = name == "stock"
     network = (stock_unet() if is_stock else create_network(name, 1, CLASSES, PATCH, True)).to(device)
     stock_optimizer = partial(torch.optim.SGD, lr=0.01, momentum=0.99, nesterov=True)
     optimizer = stock_optimizer(network.parameters()) if is_stock else MuonAdamW(network, 4e-3, 0.03)
     step = TrainingStep(network, PyramidLoss(DiceCrossEntropy(Targets(CLASSES))), optimizer, 3, device)
     images = torch.randn(BATCH, 1, *PATCH, device=device)
-    take = partial(step, images, (images.abs() * 2).floor().clamp(max=CLASSES - 1), 1e-3)
-    times = [seconds_each(take, device, seconds), float("nan")]
+    labels = (images.abs() * 2).floor().clamp(max=CLASSES - 1)
+    time_step = partial(seconds_each, partial(step, images, labels, 1e-3), device, seconds)
+    times = {"Eager step": time_step()}
     if device.type == "cuda":
+        step.record(images, labels)
+        times["Replayed"] = time_step()
+        step.replay = None
         step.compile()
-        times[1] = seconds_each(take, device, seconds)
+        times["Compiled"] = time_step()
+        step.record(images, labels)
+        times["Compiled and replayed"] = time_step()
     network.eval().decoder.deep_supervision = False
+    volume = torch.randn(SLICES, 1, *PATCH, device=device)
     with torch.inference_mode(), autocast(device, prediction_precision(device)):
-        return [*times, seconds_each(partial(network, torch.randn(SLICES, 1, *PATCH, device=device)), device, seconds)]
+        times["Predicting a volume"] = seconds_each(partial(network, volume), device, seconds)
+    return times
+
+
+def show(times: dict[str, dict[str, float]]) -> None:
+    print("| Milliseconds (speed beside stock) |", *(f"{name} |" for name in times))
+    print("|---" * (1 + len(times)) + "|")
+    for kind in times["emf-small"]:
+        cells = []
+        for own in times.values():
+            ratio = f" ({times['stock'][kind] / own[kind]:.1f}x)" if "stock" in times else ""
+            cells.append(f"{1000 * own[kind]:.1f}{ratio} |")
+        print(f"| {kind} |", *cells)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cuda")
-    parser.add_argument("--seconds", type=float, default=5, help="for each timing")
+    parser.add_argument("--seconds", type=float, default=2, help="for each timing")
     options = parser.parse_args()
     has_host, status = bool(find_spec("nnunetv2")), 0
     if has_host and options.device.type == "cuda":
         tests = Path(__file__).parents[1] / "tests/commands/test_cuda.py"
         status = subprocess.run([sys.executable, "-m", "pytest", "-q", tests]).returncode
-    times = {
-        name: measure(name, options.device, options.seconds)
-        for name in [*["stock"] * has_host, "emf-small", "ppan-small"]
-    }
-    print("| Network | Steps a second | Compiled | A volume, ms |\n|---|---|---|---|")
-    for name, own in times.items():
-        figures = (1 / own[0], 1 / own[1], 1000 * own[2])
-        ratios = (
-            [f" ({theirs / ours:.1f}x)" for theirs, ours in zip(times["stock"], own, strict=True)]
-            if has_host
-            else [""] * 3
-        )
-        print(f"| {name} |", *(f"{figure:.1f}{ratio} |" for figure, ratio in zip(figures, ratios, strict=True)))
+    torch.backends.cudnn.benchmark = True  # as in nnUNetv2_train
+    names = [*["stock"] * has_host, "emf-small", "ppan-small"]
+    show({name: measure(name, options.device, options.seconds) for name in names})
     sys.exit(status)
 
 
