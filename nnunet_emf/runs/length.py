@@ -13,7 +13,7 @@ from nnunet_emf.system.machine import usable_cores
 from nnunet_emf.trainers.schedule import STEPS_PER_EPOCH, Schedule, default_epochs, in_words
 
 _ONE_CORE_STEP_SECONDS = 0.15
-_GPU_STEP_SECONDS = 0.02
+_GPU_STEP_SECONDS = 0.01
 
 
 def saved_schedule(fold: Path) -> Schedule:
