@@ -25,6 +25,7 @@ from nnunet_emf.pipeline.spec import ModelSpec
 from nnunet_emf.pipeline.tiles import Backend, Tiler
 from nnunet_emf.prediction.onnx_backend import OnnxBackend
 from nnunet_emf.system.ledger import digest_of
+from nnunet_emf.system.machine import keep_freed_memory
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -78,6 +79,7 @@ class Predictor:
     def __init__(
         self, model: FilePath, folds: Sequence[int | str] | None = None, mirror: bool = True, device: str | None = None
     ):
+        keep_freed_memory()
         self.spec, backend, self.networks = _load(Path(model), [str(fold) for fold in folds or ()], device)
         self._pixel_graph = None
         if isinstance(backend, OnnxBackend) and backend.takes_pixels and self.spec.format == 1:

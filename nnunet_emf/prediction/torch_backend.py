@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from nnunet_emf.networks.precision import autocast, prediction_precision
-from nnunet_emf.system.machine import keep_freed_memory, usable_cores
+from nnunet_emf.system.machine import usable_cores
 
 
 class Ensemble(nn.Module):
@@ -24,7 +24,6 @@ class TorchBackend:
     workers = 1
 
     def __init__(self, networks: Sequence[nn.Module], device: torch.device):
-        keep_freed_memory()
         self.ensemble, self.device = Ensemble(networks).to(device).eval(), device
         self.threads = min(torch.get_num_threads(), usable_cores())
         self.batch_pixels = 1 << (18 if device.type == "cpu" else 22)
