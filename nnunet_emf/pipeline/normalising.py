@@ -80,7 +80,8 @@ def _mean_and_deviation(channel: np.ndarray, mask: np.ndarray | None) -> tuple[f
         if values.size:
             mean = values.mean()
             values -= mean
-            moments.append((values.size, mean, np.square(values, out=values).mean()))
+            squares = np.vecdot(values, values).sum()
+            moments.append((values.size, mean, squares / values.size))
     counts, means, variances = np.array(moments, float).T
     mean = np.average(means, weights=counts)
     variance = np.average(variances + (means - mean) ** 2, weights=counts)

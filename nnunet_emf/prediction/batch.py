@@ -141,8 +141,9 @@ def predict_files(predictor: Predictor, source: Path, output: Path, options: Opt
     batch = _Batch(predictor, ledger, options)
 
     # Small scans overlap their reading and writing with the network; large ones would multiply the memory.
+    # On one core, two scans would only push each other out of its cache.
     largest = max((sum(file.stat().st_size for file in job.files if file.exists()) for job in jobs), default=0)
-    threads = 1 if largest > _LARGE_FILE_BYTES else file_workers() + 1
+    threads = 1 if largest > _LARGE_FILE_BYTES or file_workers() == 1 else file_workers() + 1
     outcome = Outcome()
     results = map_in_threads(batch.run, jobs, threads)
     try:
