@@ -76,7 +76,7 @@ def _measure(job: Job, work: Path) -> None:
     write_json(job.record(work), result)
 
 
-def _work_through(jobs: "multiprocessing.Queue[Job | None]", cores: list[int], work: Path) -> None:
+def _work_through(jobs: multiprocessing.Queue[Job | None], cores: list[int], work: Path) -> None:
     os.sched_setaffinity(0, cores)
     while job := jobs.get():
         _measure(job, work)

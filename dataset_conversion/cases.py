@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -25,10 +25,6 @@ if TYPE_CHECKING:
 LABELS_NOTE = "nnunet-emf raw labels"
 """In a raw set's label files, so that the report can tell copies of them from masks with the user's own values."""
 
-Finding = TypeVar("Finding")
-First = TypeVar("First")
-Second = TypeVar("Second")
-
 
 @dataclass(frozen=True)
 class Entry:
@@ -40,10 +36,10 @@ class Entry:
     ending: str = ""
     role: str = ""
     """What tells it from the case's other images or masks, such as t1 or liver."""
-    dicom: "Series | SegmentationFile | None" = field(default=None, compare=False)
+    dicom: Series | SegmentationFile | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, path: Path, folder: Path | None = None) -> "Entry":
+    def of(cls, path: Path, folder: Path | None = None) -> Entry:
         length = len(".seg.nrrd" if path.name.lower().endswith(".seg.nrrd") else known_ending(path))
         stem = path.name[: len(path.name) - length]
         name = (path.parent.relative_to(folder or path.parent) / stem).as_posix()
@@ -71,7 +67,7 @@ class Case:
     details: dict[str, str | int] = field(default_factory=dict)
 
     @classmethod
-    def of_files(cls, name: str, image: Path, mask: Path | None, is_test: bool) -> "Case":
+    def of_files(cls, name: str, image: Path, mask: Path | None, is_test: bool) -> Case:
         return cls(name, (Entry.of(image),), (Entry.of(mask),) if mask else (), is_test=is_test)
 
     @property
@@ -120,7 +116,7 @@ class Source(ABC):
     def remember(self, case: Case, voxels: np.ndarray) -> None:
         self.checksums[case.name] = checksum(voxels)
 
-    def survey(self, inspect: Callable[[Case], Finding]) -> list[Finding]:
+    def survey[Finding](self, inspect: Callable[[Case], Finding]) -> list[Finding]:
         """Inspects all cases in parallel, then raises one error that lists every problem."""
 
         def attempt(case: Case) -> Finding | UserError:
@@ -142,7 +138,7 @@ def checksum(values: np.ndarray) -> str:
     return hashlib.sha1(np.ascontiguousarray(values).data, usedforsecurity=False).hexdigest()
 
 
-def read_both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+def read_both[First, Second](first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
     """Runs both readers before it raises, so that a bad image does not hide a bad mask."""
     try:
         one = first()

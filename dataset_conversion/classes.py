@@ -44,7 +44,7 @@ class Contents:
     """Whether its values are only near those that were drawn."""
 
     @classmethod
-    def of_picture(cls, path: Path, mask: Mask) -> "Contents":
+    def of_picture(cls, path: Path, mask: Mask) -> Contents:
         return cls(path, mask.present, mask.palette_indices, is_lossy=mask.was_soft)
 
 
@@ -89,7 +89,7 @@ class Classes:
         labels = list(range(len(self.names)))
         return [value_of[label] for label in labels] if len(value_of) == len(labels) else labels
 
-    def fitted_to(self, masks: Sequence[Contents]) -> "Classes":
+    def fitted_to(self, masks: Sequence[Contents]) -> Classes:
         """With the other ways in which these masks store the known values."""
         label_of = dict(self.label_of)
         if DEEP_WHITE in label_of:  # A 16-bit picture with nothing else in it is read as black and white.
@@ -120,7 +120,7 @@ class Classes:
         write_json(folder / RULES_FILE, asdict(self))
 
     @classmethod
-    def load(cls, folder: Path) -> "Classes":
+    def load(cls, folder: Path) -> Classes:
         stored = read_json(folder / RULES_FILE)
         label_of = {int(value): label for value, label in stored["label_of"].items()}
         return cls(stored["names"], label_of, stored["label_of_structure"])

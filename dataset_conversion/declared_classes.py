@@ -30,14 +30,14 @@ class Declaration:
     option: str = "--labels"
 
     @classmethod
-    def of_table(cls, table: Path, option: str = "--labels") -> "Declaration":
+    def of_table(cls, table: Path, option: str = "--labels") -> Declaration:
         marks: dict[str, list[str]] = {}
         for value, name in sorted(read_class_table(table).items()):
             marks.setdefault(_reserved(name) if value else BACKGROUND, []).append(str(value))
         return cls(marks, table, option)
 
     @classmethod
-    def of(cls, arguments: Sequence[str], option: str = "--labels") -> "Declaration":
+    def of(cls, arguments: Sequence[str], option: str = "--labels") -> Declaration:
         """From a table's path, or from arguments such as ["tongue=255,1", "lesion=#800000", "tumour=GTV", "liver"]."""
         if len(arguments) == 1 and Path(arguments[0]).is_file():
             return cls.of_table(Path(arguments[0]), option)

@@ -27,7 +27,7 @@ def is_segmentation(entry: Entry) -> bool:
     return hasattr(entry.dicom, "refers_to")
 
 
-def _series_entries(found: Sequence["Series"], root: Path) -> list[Entry]:
+def _series_entries(found: Sequence[Series], root: Path) -> list[Entry]:
     """A series is called after its folder. Those that share one are told apart by patient, description or number."""
     neighbours = defaultdict(list)
     for series in found:
@@ -60,7 +60,7 @@ def list_dicom_entries(files: Sequence[Path], root: Path) -> DicomEntries:
     return DicomEntries([*_series_entries(content.series, root), *segmentations], list(content.damaged.values()), notes)
 
 
-def _series(entry: Entry) -> "Series":
+def _series(entry: Entry) -> Series:
     return cast("Series", entry.dicom)
 
 
@@ -79,7 +79,7 @@ def _drawn_on(images: Sequence[Entry], masks: Sequence[Entry]) -> dict[Entry, li
     return masks_of
 
 
-def _share_a_grid(first: "Series", second: "Series") -> bool:
+def _share_a_grid(first: Series, second: Series) -> bool:
     ends = [(first.stack[end][0], second.stack[end][0]) for end in (0, -1)]
     return len(first.stack) == len(second.stack) and all(
         one.shape == other.shape and np.allclose(one.position or 0, other.position or 0, atol=0.1)

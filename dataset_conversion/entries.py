@@ -29,7 +29,7 @@ class Selection:
     is_pattern: bool = False
 
     @classmethod
-    def of(cls, given: Path) -> "Selection":
+    def of(cls, given: Path) -> Selection:
         plain_parts = list(takewhile(lambda part: not set(part) & set("*?["), given.parts))
         if given.exists() or len(plain_parts) == len(given.parts):
             return cls(given.resolve(), list_files(given.resolve()))

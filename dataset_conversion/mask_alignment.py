@@ -54,7 +54,7 @@ class Look:
     """Mean colour inside the mask minus mean colour outside, in standard deviations of the photograph."""
 
     @classmethod
-    def of(cls, foreground: np.ndarray, photo: np.ndarray | None = None) -> "Look":
+    def of(cls, foreground: np.ndarray, photo: np.ndarray | None = None) -> Look:
         border = np.concatenate([foreground[0], foreground[-1], foreground[:, 0], foreground[:, -1]]).mean()
         cover, contrast = _cover(foreground), np.zeros(3)
         if photo is not None and 0 < cover.mean() < 1:

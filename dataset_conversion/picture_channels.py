@@ -40,11 +40,11 @@ class Channels:
     count: int
     ending: str
     """Of a file that holds them without loss."""
-    with_alpha: "Channels | None" = None
+    with_alpha: Channels | None = None
     """Where the alpha channel holds a measurement, such as infrared, and is not just opaque or clear."""
 
     @classmethod
-    def of(cls, files: Sequence[Path], picture: Volume) -> "Channels":
+    def of(cls, files: Sequence[Path], picture: Volume) -> Channels:
         count, with_alpha = len(picture.voxels), None
         if len(files) == 1 and _has_alpha(files[0]):
             full = read_image(files, count + 1, as_picture=True)

@@ -4,10 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import ParamSpec, TypeVar
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 _EXAMPLES = 5
 
@@ -16,7 +12,7 @@ class UserError(Exception):
     """Bad input or a bad request. Commands print its message without a traceback and exit with status 1."""
 
 
-def exits_plainly(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def exits_plainly[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """For what a command calls directly: ends the program with the message of a UserError or a system error."""
 
     @wraps(function)

@@ -8,6 +8,7 @@ import torch
 from nnunet_emf.errors import UserError
 from nnunet_emf.host import folders
 from nnunet_emf.host.variables import PRETRAINED_VARIABLE
+from nnunet_emf.networks.backbone import timm_model
 from nnunet_emf.system.files import atomic_write
 
 _BACKBONE = "mobilenetv4_conv_small"
@@ -34,12 +35,10 @@ def provide_backbone(dataset_name: str, size: str) -> str | None:
 
 
 def _load(source: Path | None) -> dict[str, torch.Tensor]:
-    import timm
-
     try:
         if source is None:
-            return timm.create_model(_WEIGHTS, pretrained=True).state_dict()
-        return timm.create_model(_BACKBONE, checkpoint_path=source).state_dict()
+            return timm_model(_WEIGHTS, pretrained=True).state_dict()
+        return timm_model(_BACKBONE, checkpoint_path=source).state_dict()
     except Exception as error:  # the hub's and the file formats' errors share no base class
         action = f"{source} cannot be read as" if source else "Could not download"
         raise UserError(

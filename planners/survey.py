@@ -3,12 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from scipy import ndimage
-
-Item = TypeVar("Item")
 
 _SLICES = 7
 
@@ -38,7 +35,7 @@ class Sample:
     structures: dict[int, Structure]
 
 
-def spread(items: Sequence[Item], count: int) -> list[Item]:
+def spread[Item](items: Sequence[Item], count: int) -> list[Item]:
     """Up to `count` items, evenly spaced."""
     indices = np.linspace(0, len(items) - 1, min(count, len(items))).astype(int)
     return [items[index] for index in indices]

@@ -113,7 +113,7 @@ def _enter(folder, log, command, arguments, environment, prepare):
             os.dup2(file.fileno(), descriptor)
     os.chdir(folder)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
-    multiprocessing.set_start_method("fork", force=True)  # the default of a Python of its own
+    multiprocessing.set_start_method("fork", force=True)  # children of the fork server would lack this environment
     if arguments[:1] == ("run",):  # the other commands use torch's threads first, which a fork would not survive
         commands.start_host = _ForkedHost
         sys.modules["torch"].set_num_threads(1)  # `run` itself uses torch for pretrained weights and fine-tuning

@@ -54,7 +54,7 @@ class Batches:
             z, *centre = self.rng.integers(case.shape)
         else:
             z, *centre = voxels[self.rng.integers(len(voxels))]
-        corner = np.array(list(map(_corner, centre, case.shape[1:], self.size)))
+        corner = np.array(list(map(_corner, centre, case.shape[1:], self.size, strict=True)))
         if self.augment:
             corner += (self.rng.uniform(-_SHIFT, _SHIFT, 2) * self.size).round().astype(int)
         return name, int(z), corner
@@ -77,8 +77,8 @@ class Batches:
             low = np.maximum(start, 0)
             high = np.minimum(start + canvas, context[0].shape[1:])
             if (low < high).all():
-                source = tuple(map(slice, low, high))
-                target = tuple(map(slice, low - start, high - start))
+                source = tuple(map(slice, low, high, strict=True))
+                target = tuple(map(slice, low - start, high - start, strict=True))
                 labels[row, 0][target] = self.store.labels(name, z)[source]
                 for offset, plane in enumerate(context):
                     images[row, offset][:, *target] = plane[:, *source]

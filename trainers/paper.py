@@ -27,7 +27,7 @@ from nnunet_emf.trainers.trainers import LightTrainer
 class Passes:
     """Batches that go through every slice in every variant, reshuffled for each pass. A variant is (degrees, flip)."""
 
-    def __init__(self, store: SliceStore, variants: Sequence[tuple[int, bool]], trainer: "PaperTrainer"):
+    def __init__(self, store: SliceStore, variants: Sequence[tuple[int, bool]], trainer: PaperTrainer):
         slices = [(name, z) for name in store.names for z in range(store.index(name).shape[0])]
         self.items, self._store, self._trainer = list(product(slices, variants)), store, trainer
         self._order = self._shuffled()

@@ -32,7 +32,7 @@ class CaseIndex:
 
 
 class SliceStore:
-    def __init__(self, cases: "StoredCases", spec: ModelSpec, transpose: Sequence[int], targets: Targets):
+    def __init__(self, cases: StoredCases, spec: ModelSpec, transpose: Sequence[int], targets: Targets):
         self.names = cases.names
         self._cases, self._spec, self._transpose, self._ignore = cases, spec, transpose, targets.ignore
         slice_pixels = max(math.prod(cases.open(name)[0].shape[2:]) for name in self.names[:32])
@@ -47,7 +47,7 @@ class SliceStore:
                 "to learn. Label more patients, or train fold `all`."
             )
 
-    def _open_case(self, name: str) -> tuple["LazyArray", "LazyArray"]:
+    def _open_case(self, name: str) -> tuple[LazyArray, LazyArray]:
         return self._cases.open(name)[:2]
 
     def _read_index(self, name: str) -> CaseIndex:

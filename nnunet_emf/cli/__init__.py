@@ -11,7 +11,8 @@ from nnunet_emf.errors import exits_plainly
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="nnunet-emf", description="EMF-former and PPAN for nnU-Net v2.")
+    about = "EMF-former and PPAN for nnU-Net v2."
+    parser = argparse.ArgumentParser(prog="nnunet-emf", description=about, suggest_on_error=True)
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('nnunet-emf')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (convert, train, predict, measure, report):

@@ -3,9 +3,8 @@
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _SubParsersAction
 from collections.abc import Callable
-from typing import TypeAlias
 
-Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
+type Commands = "_SubParsersAction[ArgumentParser]"
 
 
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:

@@ -109,25 +109,25 @@ def _folder(source: Path, cleanup: ExitStack, skip: tuple[str, ...] = ()) -> Pat
     return cleanup.enter_context(as_folder(source, folders.folder(folders.RAW), skip))
 
 
-def _given_folders(options: Namespace) -> "Folders":
+def _given_folders(options: Namespace) -> Folders:
     from nnunet_emf.dataset_conversion.layouts import Folders
 
     return Folders(options.images, options.masks, options.test_images, options.test_masks)
 
 
-def _acdc(options: Namespace, cleanup: ExitStack) -> "Source":
+def _acdc(options: Namespace, cleanup: ExitStack) -> Source:
     from nnunet_emf.dataset_conversion.acdc import UNUSED_ENDINGS, find_acdc
 
     return find_acdc(_folder(options.source, cleanup, UNUSED_ENDINGS))
 
 
-def _decathlon(options: Namespace, cleanup: ExitStack) -> "Source":
+def _decathlon(options: Namespace, cleanup: ExitStack) -> Source:
     from nnunet_emf.dataset_conversion.decathlon import find_decathlon
 
     return find_decathlon(_folder(options.source, cleanup))
 
 
-def _hippocampus(options: Namespace, cleanup: ExitStack) -> "Source":
+def _hippocampus(options: Namespace, cleanup: ExitStack) -> Source:
     from nnunet_emf.dataset_conversion.archives import download
 
     if options.download:
@@ -137,7 +137,7 @@ def _hippocampus(options: Namespace, cleanup: ExitStack) -> "Source":
     return _decathlon(options, cleanup)
 
 
-def _volumes(options: Namespace, cleanup: ExitStack) -> "Source":
+def _volumes(options: Namespace, cleanup: ExitStack) -> Source:
     from nnunet_emf.dataset_conversion.declared_classes import Declaration
     from nnunet_emf.dataset_conversion.raw_set import find_raw_set, raw_set_around
     from nnunet_emf.dataset_conversion.study import find_study
@@ -148,7 +148,7 @@ def _volumes(options: Namespace, cleanup: ExitStack) -> "Source":
     return find_study(_given_folders(options), Declaration.of(options.labels), options.modality)
 
 
-def _photos(options: Namespace, cleanup: ExitStack, object_name: str = "foreground") -> "Source":
+def _photos(options: Namespace, cleanup: ExitStack, object_name: str = "foreground") -> Source:
     from nnunet_emf.dataset_conversion.declared_classes import Declaration
     from nnunet_emf.dataset_conversion.photos import find_photos
 
@@ -159,7 +159,7 @@ def _photos(options: Namespace, cleanup: ExitStack, object_name: str = "foregrou
     return source
 
 
-def _tongue(options: Namespace, cleanup: ExitStack) -> "Source":
+def _tongue(options: Namespace, cleanup: ExitStack) -> Source:
     from nnunet_emf.dataset_conversion.photos import tongue_folders
 
     if options.source and not (options.images or options.masks):

@@ -86,7 +86,7 @@ def _demo(options: Namespace) -> None:
     run_demo(options.out, options.net, options.minutes)
 
 
-def _wanted_run(options: Namespace, device: str | None) -> "Run":
+def _wanted_run(options: Namespace, device: str | None) -> Run:
     from nnunet_emf.runs.fine_tuning import Source
     from nnunet_emf.runs.run import Run
 

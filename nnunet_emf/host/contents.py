@@ -41,7 +41,7 @@ class Contents:
     labels: dict[str, str]
     """The same for the labels. A case without a label file has an empty digest."""
 
-    def changes_to(self, now: "Contents") -> list[str]:
+    def changes_to(self, now: Contents) -> list[str]:
         """In words. What either side does not know is no change."""
         are_known = bool(self.labels and now.labels)
         found = {

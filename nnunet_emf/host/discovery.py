@@ -34,7 +34,7 @@ def homes() -> dict[str, str]:
     }
 
 
-def _wrap(module: "Any") -> None:
+def _wrap(module: Any) -> None:
     from functools import wraps
     from importlib import import_module
 
@@ -42,7 +42,7 @@ def _wrap(module: "Any") -> None:
     modules = homes()
 
     @wraps(host_search)
-    def search(folder: str, class_name: str, *args: "Any", **kwargs: "Any") -> "Any":
+    def search(folder: str, class_name: str, *args: Any, **kwargs: Any) -> Any:
         if class_name in modules:
             return getattr(import_module(modules[class_name]), class_name)
         return host_search(folder, class_name, *args, **kwargs)
@@ -56,7 +56,7 @@ def _wrap(module: "Any") -> None:
 
 class _Hook:
     @staticmethod
-    def find_spec(name: str, path: "Sequence[str] | None", target: object = None) -> "ModuleSpec | None":
+    def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if name != _HOST_FINDER:
             return None
         from importlib.machinery import PathFinder
@@ -66,7 +66,7 @@ class _Hook:
             loader: Any = spec.loader
             execute = loader.exec_module
 
-            def execute_and_wrap(module: "Any") -> None:
+            def execute_and_wrap(module: Any) -> None:
                 execute(module)
                 _wrap(module)
 

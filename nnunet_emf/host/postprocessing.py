@@ -75,7 +75,7 @@ class _Trial:
 
 
 def _lost_share(whole: np.ndarray, cut: np.ndarray, group: Group) -> float:
-    before, after = (np.isin(labels, group).sum() for labels in (whole, cut))
+    before, after = (int(np.isin(labels, group).sum()) for labels in (whole, cut))
     return (before - after) / max(before, 1)
 
 

@@ -84,7 +84,7 @@ def cases_for_model(folder: Path, given: PlansManager, model: PlansManager, name
 
 
 def _prepare_all(
-    stand_in: "_FromStored", target: Path, plans: PlansManager, configuration: ConfigurationManager, description: Json
+    stand_in: _FromStored, target: Path, plans: PlansManager, configuration: ConfigurationManager, description: Json
 ) -> None:
     files, names = case_files(plans.dataset_name), stand_in.stored.names
     has_raw = all(name in files for name in names)

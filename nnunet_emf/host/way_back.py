@@ -24,7 +24,7 @@ class WayBack(tuple[int, ...]):
     is_deferred: bool
 
     @classmethod
-    def of(cls, shape: Sequence[int], placement: Placement, spec: ModelSpec, is_deferred: bool) -> "WayBack":
+    def of(cls, shape: Sequence[int], placement: Placement, spec: ModelSpec, is_deferred: bool) -> WayBack:
         way = cls(shape)
         way.placement, way.spec, way.is_deferred = placement, spec, is_deferred
         return way

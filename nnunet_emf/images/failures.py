@@ -15,7 +15,7 @@ _UNSUPPORTED = re.compile(r"not (?:yet )?(?:supported|available|implemented)|uns
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except ModuleNotFoundError as error:
         raise UserError(f"{path}: needs the package {error.name}; run `pip install {error.name}`") from error

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
-from typing import TypeVar
 
 import numpy as np
 
@@ -60,7 +59,7 @@ class Geometry:
         affine[:3, 3] = LPS_TO_RAS @ (*self.origin, 0.0)[:3]
         return affine
 
-    def spatial(self) -> "Geometry":
+    def spatial(self) -> Geometry:
         """Without a fourth axis."""
         direction = tuple(self._matrix()[:3, :3].ravel().tolist())
         return replace(self, spacing=self.spacing[:3], origin=self.origin[:3], direction=direction)
@@ -93,9 +92,6 @@ class Geometry:
 PICTURE = Geometry((1.0, 1.0), (0.0, 0.0), (1.0, 0.0, 0.0, 1.0), source_unit="pixel")
 
 
-Value = TypeVar("Value")
-
-
 def thick_axis(spacing: Sequence[float]) -> int | None:
     """The one of three axes that is much coarser than the others."""
     coarsest = int(np.argmax(spacing))
@@ -115,7 +111,7 @@ class AxisOrder:
     flips: tuple[bool, ...] = (False, False, False)
 
     @classmethod
-    def nearest_ras(cls, geometry: Geometry) -> "AxisOrder":
+    def nearest_ras(cls, geometry: Geometry) -> AxisOrder:
         """Turns a scan so that z runs up, y forwards and x to the patient's right, as nearly as its axes allow."""
         if len(geometry.spacing) == 2:
             return cls()
@@ -126,12 +122,12 @@ class AxisOrder:
         return cls(nearest, tuple(bool(cosines[row, axis] < 0) for row, axis in enumerate(nearest)))
 
     @classmethod
-    def of(cls, geometry: Geometry) -> "AxisOrder":
+    def of(cls, geometry: Geometry) -> AxisOrder:
         """The nearest RAS order, but with thick slices kept whole: their axis comes first."""
         nearest = cls.nearest_ras(geometry)
         return nearest.then(plane_first(thick_axis(nearest.permute(geometry.voxel_spacing)) or 0))
 
-    def then(self, order: Sequence[int]) -> "AxisOrder":
+    def then(self, order: Sequence[int]) -> AxisOrder:
         """This turn, followed by a transposition."""
         return AxisOrder(tuple(self.order[axis] for axis in order), tuple(self.flips[axis] for axis in order))
 
@@ -144,5 +140,5 @@ class AxisOrder:
     def undo(self, turned: np.ndarray) -> np.ndarray:
         return np.moveaxis(self._flip(turned), (-3, -2, -1), [axis - 3 for axis in self.order])
 
-    def permute(self, values: Sequence[Value]) -> tuple[Value, ...]:
+    def permute[Value](self, values: Sequence[Value]) -> tuple[Value, ...]:
         return tuple(values[axis] for axis in self.order)

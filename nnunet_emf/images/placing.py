@@ -43,7 +43,7 @@ def paint(
     part = np.flip(part, tuple(np.flatnonzero(signs < 0)))
     corner -= (signs < 0) * (np.array(part.shape) - 1)
     low, high = corner.clip(0, mask.T.shape), (corner + part.shape).clip(0, mask.T.shape)
-    inside = part[tuple(map(slice, (low - corner).clip(0), (high - corner).clip(0)))]
+    inside = part[tuple(map(slice, (low - corner).clip(0), (high - corner).clip(0), strict=True))]
     if inside.size < part.size and np.count_nonzero(inside) < np.count_nonzero(part):
         raise outside_error(path)
-    mask.T[tuple(map(slice, low, high))] |= inside
+    mask.T[tuple(map(slice, low, high, strict=True))] |= inside

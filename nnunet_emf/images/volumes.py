@@ -32,7 +32,7 @@ class Volume:
         return self.geometry == PICTURE
 
     @classmethod
-    def from_itk(cls, image: "sitk.Image", name: object = "the image") -> "Volume":
+    def from_itk(cls, image: sitk.Image, name: object = "the image") -> Volume:
         import SimpleITK as sitk
 
         check_itk_header(image, name, image.GetNumberOfComponentsPerPixel())
@@ -48,7 +48,7 @@ def four_axes(voxels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     return voxels.reshape(-1, *(*size, 1)[2::-1])
 
 
-def _geometry(header: "sitk.Image | sitk.ImageFileReader") -> Geometry:
+def _geometry(header: sitk.Image | sitk.ImageFileReader) -> Geometry:
     return Geometry(header.GetSpacing(), header.GetOrigin(), header.GetDirection())
 
 
@@ -71,7 +71,7 @@ def check_size(size: tuple[int, ...], name: object) -> None:
         raise UserError(f"{name}: claims {' x '.join(map(str, size))} voxels, more than the limit of {MAX_VOXELS:,}")
 
 
-def check_itk_header(header: "sitk.Image | sitk.ImageFileReader", name: object, components: int) -> None:
+def check_itk_header(header: sitk.Image | sitk.ImageFileReader, name: object, components: int) -> None:
     if header.GetDimension() > 4:
         raise UserError(f"{name}: has {header.GetDimension()} dimensions; the limit is 4")
     check_size((*header.GetSize(), components) if components > 1 else header.GetSize(), name)
@@ -113,7 +113,7 @@ def join_channels(volumes: Sequence[Volume], paths: Sequence[Path]) -> Volume:
     return Volume(np.concatenate([first.voxels, *channels]), first.geometry) if others else first
 
 
-def to_itk(volume: Volume) -> "sitk.Image":
+def to_itk(volume: Volume) -> sitk.Image:
     import SimpleITK as sitk
 
     geometry = volume.geometry

@@ -31,7 +31,7 @@ class Findings:
         return json.dumps([self.measurements, self.confidence, self.flags, self.model])
 
     @staticmethod
-    def from_json(text: str) -> "Findings":
+    def from_json(text: str) -> Findings:
         measurements, confidence, flags, model = json.loads(text)
         return Findings([Measurement(*each) for each in measurements], confidence, flags, model=model)
 

@@ -21,7 +21,7 @@ class Strokes(NamedTuple):
     intensity: np.ndarray
     """The sum of the image's voxels under it, with a column for each channel."""
 
-    def select(self, indices: np.ndarray) -> "Strokes":
+    def select(self, indices: np.ndarray) -> Strokes:
         return Strokes(*(column.take(indices, axis=0) for column in self))
 
 

@@ -1,5 +1,8 @@
 """The early levels of a timm MobileNet, in front of a network's own blocks."""
 
+import warnings
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +14,13 @@ class BackboneLevel(nn.Sequential):
     """Marks the layers that start from ImageNet weights, and so learn more slowly."""
 
 
+def timm_model(name: str, **options: Any) -> nn.Module:
+    # timm is slow to load, and few models need it. It warns of deprecations in networks that are not used here.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        import timm
+    return timm.create_model(name, **options)
+
+
 def _levels_of(model: nn.Module, count: int) -> list[BackboneLevel]:
     stem = BackboneLevel(model.get_submodule("conv_stem"), model.get_submodule("bn1"))
     return [stem, *(BackboneLevel(model.get_submodule(f"blocks.{index}")) for index in range(count - 1))]
@@ -18,9 +28,7 @@ def _levels_of(model: nn.Module, count: int) -> list[BackboneLevel]:
 
 def backbone_levels(name: str, channels: int, first_stride: int, count: int) -> list[BackboneLevel]:
     """With random weights: nothing is downloaded."""
-    import timm  # slow to load, and few models need it
-
-    model = timm.create_model(name, num_classes=0)
+    model = timm_model(name, num_classes=0)
     model.conv_stem = nn.Conv2d(channels, WIDTHS[0], 3, first_stride, 1, bias=False)
     return _levels_of(model, count)
 
@@ -28,9 +36,7 @@ def backbone_levels(name: str, channels: int, first_stride: int, count: int) -> 
 @torch.no_grad()
 def load_backbone(network: nn.Module, name: str, weights: dict[str, Tensor], image_channels: int) -> None:
     """The slice itself gets the colour filters, or their sum if it is not RGB. Its neighbours start at zero."""
-    import timm
-
-    source = timm.create_model(name)
+    source = timm_model(name)
     source.load_state_dict(weights)
     levels = [module for module in network.modules() if isinstance(module, BackboneLevel)]
     filters = weights["conv_stem.weight"]

@@ -33,10 +33,7 @@ def cuda_problem() -> str | None:
 
 
 def check_device(device: torch.device, processor_option: str) -> None:
-    problem = cuda_problem() if device.type == "cuda" else None
-    if device.type == "mps" and torch.__version__ < "2.14":
-        problem = "On Apple's GPUs these networks need torch 2.14 or later, where channels-last batch norm is right."
-    if problem:
+    if device.type == "cuda" and (problem := cuda_problem()):
         raise UserError(f"{problem} Add `{processor_option}` to run on the processor.")
 
 

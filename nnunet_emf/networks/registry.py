@@ -30,11 +30,11 @@ class Family:
         return f"{self.network}Plans"
 
     @property
-    def network_class(self) -> type["SegmentationNetwork"]:
+    def network_class(self) -> type[SegmentationNetwork]:
         return getattr(import_module(self.package), self.network)
 
     @property
-    def presets(self) -> dict[str, "NetworkConfig"]:
+    def presets(self) -> dict[str, NetworkConfig]:
         return import_module(self.package).PRESETS
 
 

@@ -44,7 +44,7 @@ class Layout:
     format: int = FORMAT
 
     @classmethod
-    def of(cls, configuration: dict[str, Any]) -> "Layout":
+    def of(cls, configuration: dict[str, Any]) -> Layout:
         fields = with_tuples(configuration.get(KEY, {}))
         if fields.get("format", FORMAT) > FORMAT:
             raise UserError(f"These plans have format {fields['format']}, from a newer nnunet-emf. Please upgrade.")

@@ -26,7 +26,7 @@ class Normalizer:
     @classmethod
     def named(
         cls, name: str, use_mask: bool, statistics: dict[str, float], stretches: bool = False
-    ) -> "Normalizer | None":
+    ) -> Normalizer | None:
         """From the name of nnU-Net's class and the fingerprint's statistics. None for a class of the user's own."""
         if name == "ZScoreNormalization":
             return cls("z-score", nonzero_only=use_mask)

@@ -75,7 +75,7 @@ class ModelSpec:
         return json.dumps(asdict(self))
 
     @classmethod
-    def from_json(cls, text: str) -> "ModelSpec":
+    def from_json(cls, text: str) -> ModelSpec:
         fields = json.loads(text)
         if fields["format"] > FORMAT:
             raise UserError(f"This export has format {fields['format']}, from a newer nnunet-emf. Please upgrade.")

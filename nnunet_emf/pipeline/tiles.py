@@ -92,9 +92,9 @@ class Tiler:
 
     def logits(self, volume: np.ndarray, offsets: Sequence[float]) -> Iterator[np.ndarray]:
         """From a normalised (channels, z, y, x) volume, each slice's (classes, y, x) logits."""
-        padded = tuple(map(max, volume.shape[2:], self._patch))
-        inside = tuple(map(centred, volume.shape[2:], self._patch))
-        windows = list(product(*map(_spans, padded, self._patch)))
+        padded = tuple(map(max, volume.shape[2:], self._patch, strict=True))
+        inside = tuple(map(centred, volume.shape[2:], self._patch, strict=True))
+        windows = list(product(*map(_spans, padded, self._patch, strict=True)))
 
         def tiles() -> Iterator[np.ndarray]:
             for z in range(volume.shape[1]):

@@ -47,11 +47,11 @@ class Segmentation(Findings):
     def as_volume(self) -> Volume:
         return Volume(self.labels.reshape(-1, *(1, *self.labels.shape)[-3:]), self.geometry)
 
-    def to_itk(self) -> "sitk.Image":
+    def to_itk(self) -> sitk.Image:
         return to_itk(self.as_volume())
 
 
-def _load(model: Path, folds: Sequence[str], device: str | None) -> tuple[ModelSpec, Backend, list["nn.Module"]]:
+def _load(model: Path, folds: Sequence[str], device: str | None) -> tuple[ModelSpec, Backend, list[nn.Module]]:
     if not model.exists():
         raise UserError(f"{model} does not exist.")
     if model.is_file():
@@ -73,7 +73,7 @@ class Predictor:
     Several threads may call `predict` at once. Bad input raises UserError.
     """
 
-    networks: list["nn.Module"]
+    networks: list[nn.Module]
     """The folds' torch modules; none for an export."""
 
     def __init__(
@@ -102,7 +102,7 @@ class Predictor:
 
     def predict(
         self,
-        image: "FilePath | Sequence[FilePath] | np.ndarray | sitk.Image",
+        image: FilePath | Sequence[FilePath] | np.ndarray | sitk.Image,
         spacing: Sequence[float] | None = None,
         probabilities: bool = False,
     ) -> Segmentation:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from scipy import ndimage
@@ -15,8 +14,6 @@ from nnunet_emf.images.volumes import Volume, on_grid_of
 from nnunet_emf.report.metrics import Score, overlap, score
 from nnunet_emf.system.machine import map_in_threads
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Box = tuple[slice, ...]
 
 
@@ -51,7 +48,7 @@ class Classes:
     ignore: int | None = None
 
     @classmethod
-    def of(cls, labels: Mapping[str, int | list[int]]) -> "Classes":
+    def of(cls, labels: Mapping[str, int | list[int]]) -> Classes:
         values = {name: np.atleast_1d(value).astype(int).tolist() for name, value in labels.items()}
         ignore = values.pop("ignore", [None])[0]
         return cls({name: each for name, each in values.items() if each != [0]}, ignore)
@@ -72,7 +69,7 @@ class CaseResult:
         return sum(values) / len(values) if values else math.nan
 
 
-def for_each_case(work: Callable[[Item], Result], cases: Sequence[Item]) -> list[Result]:
+def for_each_case[Item, Result](work: Callable[[Item], Result], cases: Sequence[Item]) -> list[Result]:
     """Works in parallel, then raises one error that lists every problem."""
 
     def attempt(case: Item) -> Result | UserError:

@@ -10,6 +10,7 @@ from nnunet_emf.report.models import Model, Study
 
 
 def _millilitres(case: CaseResult, name: str) -> np.ndarray:
+    assert case.voxel_ml is not None
     score = case.scores[name]
     return np.array([score.tp + score.fn, score.tp + score.fp]) * case.voxel_ml
 

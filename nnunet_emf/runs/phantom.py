@@ -24,7 +24,7 @@ def make_phantom(rng: np.random.Generator, shape: tuple[int, int, int]) -> tuple
         image[distance(0.1, 0.2, 0.9) < 1] = 180
     organ = distance(0.35, 0.6, 0.35)
     labels = (organ < 1).astype(np.uint8) + (organ < 0.7)
-    image = np.choose(labels, (image, 55, 180)) + rng.normal(0, 14, shape)
+    image = np.select([labels == 1, labels == 2], [55, 180], image) + rng.normal(0, 14, shape)
     return image.astype(np.float32), labels
 
 

@@ -66,7 +66,7 @@ class Ledger:
         try:
             stored = json.loads(self._record_of(path).read_bytes())
             return [Entry(**each | {"origin": Origin(**each["origin"])}) for each in stored]
-        except (FileNotFoundError, ValueError, TypeError, KeyError):
+        except FileNotFoundError, ValueError, TypeError, KeyError:
             return []
 
     def untouched(self, path: Path) -> Entry | None:

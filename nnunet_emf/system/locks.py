@@ -19,7 +19,7 @@ def locked(file: Path) -> Iterator[None]:
         with suppress(FileExistsError):
             file.touch(exist_ok=False)  # SQLite would make it read-only for the user's group
         try:
-            with closing(sqlite3.connect(file, _WAIT_SECONDS)) as connection:
+            with closing(sqlite3.connect(file, timeout=_WAIT_SECONDS)) as connection:
                 connection.execute("PRAGMA journal_mode = MEMORY")
                 connection.execute("BEGIN EXCLUSIVE")
                 yield

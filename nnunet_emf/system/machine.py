@@ -4,14 +4,9 @@ import ctypes
 import math
 import os
 import platform
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _CORE_VARIABLES = ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK", "LSB_DJOB_NUMPROC", "NSLOTS", "NCPUS")
 _CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
@@ -20,7 +15,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 def usable_cores() -> int:
     """The smallest of the CPU affinity, the container's quota and the scheduler's allocation."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    limits = [os.process_cpu_count() or 1]
     limits += [int(value) for name in _CORE_VARIABLES if (value := os.environ.get(name, "")).isdigit()]
     if _CONTAINER_QUOTA.is_file():
         quota, period = _CONTAINER_QUOTA.read_text().split()
@@ -42,17 +37,10 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
-def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int = 0) -> Iterator[Result]:
+def map_in_threads[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int = 0
+) -> Iterator[Result]:
     """An ordered parallel map that runs only a few items ahead, so memory does not grow with their number."""
     threads = threads or file_workers()
-    pool = ThreadPoolExecutor(threads)
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(function, items, buffersize=2 * threads)

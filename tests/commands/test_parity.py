@@ -120,7 +120,7 @@ def test_training_sees_what_prediction_sees(trained):
     for name, slices in pickle.loads((study.home.root / "slices.pkl").read_bytes()).items():
         stacks, tiles = np.array([np.concatenate(each) for each in slices]), np.array(patches[name])
         if len(tiles) == len(stacks):  # one tile holds each slice
-            inside = tuple(map(centred, stacks.shape[2:], tiles.shape[2:]))
+            inside = tuple(map(centred, stacks.shape[2:], tiles.shape[2:], strict=True))
             np.testing.assert_allclose(tiles[:, :, *inside], stacks, atol=1e-5)
             compared += 1
         validated = saved_probabilities(model / "fold_all/validation", name)
@@ -214,7 +214,7 @@ def test_the_stock_cases_stand_in_where_the_raw_data_is_absent(home):
         stacks, tiles = np.array([np.concatenate(each) for each in slices[name]]), np.array(patches[name])
         assert len(tiles) % len(stacks) == 0
         if len(tiles) == len(stacks):
-            inside = tuple(map(centred, stacks.shape[2:], tiles.shape[2:]))
+            inside = tuple(map(centred, stacks.shape[2:], tiles.shape[2:], strict=True))
             assert np.abs(tiles[:, :, *inside] - stacks).mean() < 0.03
 
 

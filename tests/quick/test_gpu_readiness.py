@@ -147,12 +147,6 @@ def test_a_card_that_cannot_be_used_is_explained(monkeypatch, capsys, machine, c
     assert "older CUDA" in capsys.readouterr().err
 
 
-def test_apples_gpu_is_refused_under_an_older_torch(monkeypatch):
-    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.9.1"))
-    with pytest.raises(UserError, match=r"torch 2\.14"):
-        devices.choose_device("mps")
-
-
 def test_an_export_never_leaves_the_gpu_in_silence(monkeypatch, capsys, released):
     """The processor's runtime stands in for one whose CUDA libraries fail to load: it falls back just so."""
     runtime = onnx_backend.import_runtime()

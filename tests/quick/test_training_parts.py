@@ -201,6 +201,6 @@ def test_the_schedule_fills_its_length_and_ends_near_zero(monkeypatch, variable)
 
 
 def test_cores_fit_the_allocation(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(128), raising=False)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 128)
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     assert usable_cores() == 1

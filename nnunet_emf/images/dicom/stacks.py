@@ -4,14 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from hashlib import blake2b
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
 from nnunet_emf.images.dicom.planes import Plane, read_dataset
 from nnunet_emf.images.geometry import Geometry
 
-Item = TypeVar("Item")
 Stack = list[list[Plane]]
 """For each slice in order, its frames in order."""
 LeftOut = dict[Path, str]
@@ -21,7 +19,7 @@ _SAME_COSINE = 0.002
 _MAX_STRAYS = 3  # a localiser has up to three planes
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -34,7 +32,7 @@ def are_parallel(first: Plane, second: Plane) -> bool:
     return first.shape == second.shape and all(abs(one - other) < _SAME_COSINE for one, other in pairs)
 
 
-def parallel_groups(items: Iterable[Item], plane_of: Callable[[Item], Plane]) -> list[list[Item]]:
+def parallel_groups[Item](items: Iterable[Item], plane_of: Callable[[Item], Plane]) -> list[list[Item]]:
     """The largest group comes first."""
     groups: list[list[Item]] = []
     for item in items:
