@@ -7,7 +7,6 @@ import tarfile
 import tempfile
 import urllib.request
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
@@ -63,6 +62,9 @@ def _unpack(archive: Path, target: Path, skip: tuple[str, ...]) -> None:
         with tarfile.open(archive) as tar:
             files = [member for member in tar if not member.name.endswith(skip)]
             _check_members(archive, [(member.name, member.size) for member in files], target)
+            # Damage can look like the end of the tar. Only the end of the compressed stream has the checksum.
+            while tar.fileobj.read(1 << 20):
+                pass
             tar.extractall(target, files, filter="data")
     else:
         with zipfile.ZipFile(archive) as zipped:
@@ -83,6 +85,8 @@ def as_folder(source: Path, scratch: Path, skip: tuple[str, ...] = ()) -> Iterat
     with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=scratch) as folder:
         try:
             _unpack(source, Path(folder), skip)
-        except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        except UserError, MemoryError:
+            raise
+        except Exception as error:  # each kind of compression has errors of its own
             raise UserError(f"{source}: cannot be unpacked as a zip or tar archive ({error})") from error
         yield Path(folder)

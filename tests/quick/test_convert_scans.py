@@ -10,6 +10,7 @@ import threading
 import zipfile
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -184,6 +185,18 @@ def test_archive_members_cannot_leave_the_target(home, kind):
             tar.addfile(tarfile.TarInfo("../../escaped" if kind == "tar" else "link/escaped"), io.BytesIO())
     assert "outside" in refusal(home, "hippocampus", archive)
     assert not list(home.root.rglob("escaped"))
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar", "bztar", "xztar", "zstdtar"])
+def test_an_archive_of_any_compression_is_read_and_its_damage_named(home, task, kind):
+    archive = Path(shutil.make_archive(home.root / "task", kind, task.parent, task.name))
+    whole = archive.read_bytes()
+    middle = len(whole) // 2
+    archive.write_bytes(whole[:middle] + bytes(len(whole) - middle))
+    assert "cannot be unpacked" in refusal(home, "decathlon", archive, "--id", 5, "--name", "Packed")
+    archive.write_bytes(whole)
+    cli("convert", "decathlon", archive, "--id", 5, "--name", "Packed")
+    assert len(list(home.raw.glob("*/labelsTr/*"))) == len(list(task.glob("labelsTr/[!.]*")))
 
 
 def test_download_checks_its_checksum(home, task):
