@@ -15,6 +15,7 @@ from torch import nn
 from nnunet_emf.errors import UserError
 from nnunet_emf.export.picture_graph import fits_one_patch, wrap_for_pictures
 from nnunet_emf.export.quantisation import quantise
+from nnunet_emf.export.quick_layers import use_quick_layers
 from nnunet_emf.export.saving import save_export
 from nnunet_emf.host.results import load_results
 from nnunet_emf.prediction.onnx_backend import LOGITS, PATCHES, OnnxBackend
@@ -66,6 +67,7 @@ def export_model(
     patches = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         expected = ensemble(patches).numpy()
+    use_quick_layers(ensemble)
     model = _trace(ensemble, patches[:2])
 
     output.parent.mkdir(parents=True, exist_ok=True)
