@@ -96,6 +96,14 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
 
 
+def _check_still_free(target: Path, known: list[Path]) -> None:
+    """Another conversion may have taken the id while this one ran."""
+    dataset_id = folders.dataset_id(target.name)
+    for path in folders.folders_with_id(dataset_id):
+        if path.parent == target.parent and path not in known:
+            raise UserError(f"{path} took id {dataset_id} while this set was being converted. Choose another --id.")
+
+
 @contextmanager
 def staged(target: Path, outdated: list[Path]) -> Iterator[Path]:
     """A hidden folder that takes the place of `target` when the block succeeds."""
@@ -106,6 +114,7 @@ def staged(target: Path, outdated: list[Path]) -> Iterator[Path]:
         staging = Path(scratch, "new")
         staging.mkdir()
         yield staging
+        _check_still_free(target, raw_sets)
         for path in derived:
             _remove(path)
         try:

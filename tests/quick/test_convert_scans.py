@@ -18,6 +18,8 @@ import pytest
 import SimpleITK as sitk
 from samples import cli, edit_json, load_json, save_nifti, snapshot, voxels
 
+from nnunet_emf.dataset_conversion.replacing import staged
+from nnunet_emf.errors import UserError
 from nnunet_emf.runs.phantom import write_phantoms
 
 SPACING = (1.25, 1.25, 8.0)
@@ -197,6 +199,14 @@ def test_an_archive_of_any_compression_is_read_and_its_damage_named(home, task, 
     archive.write_bytes(whole)
     cli("convert", "decathlon", archive, "--id", 5, "--name", "Packed")
     assert len(list(home.raw.glob("*/labelsTr/*"))) == len(list(task.glob("labelsTr/[!.]*")))
+
+
+@pytest.mark.parametrize("name", ["Dataset005_Slow", "Dataset005_Other"])
+def test_a_conversion_gives_way_to_one_that_took_its_id_meanwhile(home, task, name):
+    with pytest.raises(UserError, match="took id 5"), staged(home.raw / name, []):
+        cli("convert", "decathlon", task, "--id", 5, "--name", "Other")
+    assert [path.name for path in home.raw.iterdir()] == ["Dataset005_Other"]
+    assert (home.raw / "Dataset005_Other/dataset.json").is_file()
 
 
 def test_download_checks_its_checksum(home, task):
