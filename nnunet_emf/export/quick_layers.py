@@ -25,27 +25,29 @@ class _Interleaving(nn.Module):
 
 
 class _Doubling(nn.Module):
-    """A transposed 4x4 convolution of stride 2, as a plain 2x2 one for each of a position's four pixels."""
+    """A transposed convolution of stride 2, as a plain one of half its size for each of a position's four pixels."""
 
     def __init__(self, layer: nn.ConvTranspose2d):
         super().__init__()
-        assert layer.bias is not None
         self.channels = layer.out_channels
-        taps = layer.weight.detach().unflatten(3, (2, 2)).unflatten(2, (2, 2)).flip(2, 4)
+        self.margin = layer.kernel_size[0] // 2 - 1
+        taps = layer.weight.detach().unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).flip(2, 4)
         # From (input, output, tap y, phase y, tap x, phase x) to (phase y, phase x, output, input, tap y, tap x).
         self.weight = nn.Parameter(taps.permute(3, 5, 1, 0, 2, 4).flatten(0, 2))
-        self.bias = nn.Parameter(layer.bias.detach().repeat(4))
+        self.bias = None if layer.bias is None else nn.Parameter(layer.bias.detach().repeat(4))
 
     def forward(self, x: Tensor) -> Tensor:
-        phases = F.conv2d(x, self.weight, self.bias, padding=1).permute(0, 2, 3, 1)
+        phases = F.conv2d(x, self.weight, self.bias, padding=self.margin).permute(0, 2, 3, 1)
         batch, height, width, _ = phases.shape
         rows = phases.reshape(batch, height, width, 2, 2 * self.channels).transpose(2, 3)
         pixels = rows.reshape(batch, 2 * height, 2 * width, self.channels)
-        return pixels[:, 1:-1, 1:-1].permute(0, 3, 1, 2)
+        inside = slice(self.margin, -self.margin or None)
+        return pixels[:, inside, inside].permute(0, 3, 1, 2)
 
 
 def _doubles(layer: nn.ConvTranspose2d) -> bool:
-    return (layer.kernel_size, layer.stride, layer.padding) == ((4, 4), (2, 2), (1, 1))
+    """As PPAN's 4x4 layers do, and a U-Net's 2x2 ones."""
+    return layer.stride == (2, 2) and (layer.kernel_size, layer.padding) in {((4, 4), (1, 1)), ((2, 2), (0, 0))}
 
 
 def use_quick_layers(network: nn.Module) -> None:

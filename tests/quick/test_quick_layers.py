@@ -13,7 +13,9 @@ from nnunet_emf.networks.layers import Classifier
 @pytest.mark.parametrize("factor", [2, 4])
 def test_stand_ins_give_the_same_values(size, factor):
     torch.manual_seed(0)
-    layers = nn.Sequential(nn.ConvTranspose2d(3, 5, 4, 2, 1), Classifier(5, 3, factor))
+    layers = nn.Sequential(
+        nn.ConvTranspose2d(3, 4, 2, 2, bias=False), nn.ConvTranspose2d(4, 5, 4, 2, 1), Classifier(5, 3, factor)
+    )
     images = torch.randn(2, 3, *size)
     expected = layers(images)
     use_quick_layers(layers)
