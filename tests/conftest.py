@@ -14,6 +14,7 @@ from nnunet_emf.runs.phantom import write_phantoms
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "passive"  # idle threads would spin on the other test process's core
 for name in [name for name in os.environ if name.startswith("nnUNet_")]:
     del os.environ[name]
 
