@@ -87,6 +87,15 @@ def test_a_planned_emf_former_grows_no_faster_than_its_input():
     assert brighter / bright == pytest.approx(100, rel=0.1)
 
 
+@pytest.mark.parametrize(("levels", "stages"), [(3, 1), (4, 2), (5, 2)])
+def test_a_planned_emf_former_keeps_the_papers_blocks_at_its_coarsest_levels(levels, stages):
+    config = PRESETS["emf-small"].fitted(2, levels, int, None)
+    encoder = build_network(config, 1, 2, (64, 64), False).encoder
+    kinds = [{type(part).__name__ for part in level.modules()} for level in encoder]
+    has_blocks = [{"DSPConv", "SerialVectorAttention"} <= level for level in kinds]
+    assert has_blocks == [False] * (levels - stages) + [True] * stages
+
+
 def parameters(name, classes):
     with torch.device("meta"):
         return sum(parameter.numel() for parameter in create_network(name, 3, classes, (256, 256)).parameters())

@@ -11,8 +11,6 @@ from torch import Tensor, nn
 from nnunet_emf.networks.base import Decoder
 from nnunet_emf.networks.layers import Classifier, Conv, ConvNorm, Weights, dense, enlarge, separable
 
-_DENSE_UP_TO = 32
-
 
 class SegFormerHead(Decoder):
     """SegFormer's all-MLP head (Xie et al., 2021): project, enlarge, concatenate, fuse, classify. It has one output.
@@ -44,13 +42,13 @@ class SegFormerHead(Decoder):
 class TopDownDecoder(Decoder):
     """From the coarsest level up: narrow, enlarge, add the encoder's features, refine. Three levels predict."""
 
-    def __init__(self, widths: Sequence[int], classes: int, first_stride: int):
+    def __init__(self, widths: Sequence[int], classes: int, first_stride: int, dense_up_to: int):
         super().__init__()
         self.narrow = nn.ModuleList(
             ConvNorm(Conv(coarse, fine, bias=False), relu=False) for fine, coarse in pairwise(widths)
         )
         # On few channels a dense 3x3 takes no longer than a separable one, which is bound by memory.
-        self.refine = nn.ModuleList((dense if w <= _DENSE_UP_TO else separable)(w, w) for w in widths[:-1])
+        self.refine = nn.ModuleList((dense if w <= dense_up_to else separable)(w, w) for w in widths[:-1])
         self.seg_layers = nn.ModuleList(
             Classifier(width, classes, 1 if level else first_stride) for level, width in enumerate(widths[:-1][:3])
         )

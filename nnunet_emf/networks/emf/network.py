@@ -38,6 +38,8 @@ class EMFConfig:
     norm: Literal["layer", "batch"] = "layer"
     decoder: Literal["segformer", "top-down"] = "segformer"
     head_width: int = 768
+    dense_up_to: int = 32
+    """The top-down decoder's widest level with a dense convolution. Wider ones have a separable one."""
     merge: Literal["dsp", "shuffle", "overlapping"] = "dsp"
     attention: Literal["serial-vector", "vector", "serial-additive", "reduced"] = "serial-vector"
     bounded_attention: bool = False
@@ -54,14 +56,15 @@ class EMFConfig:
             # One stage of the network's own, with two blocks, follows the pretrained levels.
             width = scale_width(self.widths[min(levels - 3, 1)])
             return replace(common, stem_widths=WIDTHS[: levels - 1], widths=(width,), depths=(2,), heads=(4,))
-        stages = levels - len(self.stem_widths)
-        return replace(
-            common,
-            stem_widths=tuple(map(scale_width, self.stem_widths)),
-            widths=tuple(map(scale_width, self.widths[:stages])),
-            depths=self.depths[:stages],
-            heads=self.heads[:stages],
-        )
+        widths = tuple(map(scale_width, (*self.stem_widths, *self.widths)[:levels]))
+        stems = len(self.stem_widths)
+        stages = levels - stems
+        if stages < 3:
+            depths, heads = self.depths[:stages], self.heads[:stages]
+            return replace(common, stem_widths=widths[:stems], widths=widths[stems:], depths=depths, heads=heads)
+        # In the same time, a level of dense convolutions learns more than a third stage of attention does.
+        heads = self.heads[stages - 2 : stages]
+        return replace(common, stem_widths=widths[:-2], widths=widths[-2:], depths=(1, 1), heads=heads, dense_up_to=64)
 
 
 class DSPConv(nn.Module):
@@ -156,7 +159,7 @@ class EMFformer(SegmentationNetwork):
         decoder = (
             SegFormerHead(widths, c.head_width, num_classes, c.first_stride)
             if c.decoder == "segformer"
-            else TopDownDecoder(widths, num_classes, c.first_stride)
+            else TopDownDecoder(widths, num_classes, c.first_stride, c.dense_up_to)
         )
         super().__init__(levels, decoder, c.total_stride, deep_supervision)
         self.config = c
