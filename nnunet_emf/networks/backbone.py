@@ -1,6 +1,5 @@
 """The early levels of a timm MobileNet, in front of a network's own blocks."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -15,9 +14,8 @@ class BackboneLevel(nn.Sequential):
 
 
 def timm_model(name: str, **options: Any) -> nn.Module:
-    # timm is slow to load, and few models need it. It warns of deprecations in networks that are not used here.
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        import timm
+    import timm  # slow to load, and few models need it
+
     return timm.create_model(name, **options)
 
 
