@@ -10,7 +10,7 @@ from pathlib import Path
 from nnunet_emf.errors import UserError, listing
 from nnunet_emf.host import folders
 
-_MODEL_ENDINGS = (".pth", ".onnx")
+_MODEL_ENDINGS = (".pth", ".safetensors", ".onnx")
 
 
 def check_id(dataset_id: int, overwrite: bool) -> None:

@@ -53,6 +53,8 @@ def locate_folds(folder: Path, wanted: Sequence[str] | None = None) -> tuple[Pat
         if len(models) != 1:
             raise UserError(listing(f"{folder} is not one model's folder, with a plans.json.", map(str, models)))
         folder = models[0]
+    if any(folder.glob("fold_*/*.safetensors")) and not any(folder.glob(f"fold_*/{FINAL}")):
+        raise UserError(f"{folder} has the .safetensors checkpoints of nnU-Net 2.9 or later, which are not supported.")
     if wanted:
         folds = [folder / f"fold_{fold}" for fold in dict.fromkeys(wanted)]
     else:

@@ -323,6 +323,10 @@ def a_checkpoint(scans, doomed):
     (doomed / "checkpoint_final.pth").write_text("weights")
 
 
+def a_checkpoint_of_a_later_host(scans, doomed):
+    (doomed / "checkpoint_final.safetensors").write_text("weights")
+
+
 @pytest.mark.parametrize("place", ["raw", "preprocessed"])
 @pytest.mark.parametrize(
     "arrange",
@@ -332,6 +336,7 @@ def a_checkpoint(scans, doomed):
         link_to_the_models,
         models_that_a_link_points_to,
         a_checkpoint,
+        a_checkpoint_of_a_later_host,
     ],
 )
 def test_overwrite_removes_no_source_and_no_model(scans, place, arrange):

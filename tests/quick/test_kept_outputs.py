@@ -16,6 +16,7 @@ from PIL import Image, PngImagePlugin
 from samples import failure, predict, save_nifti, snapshot, voxels
 
 from nnunet_emf import Predictor
+from nnunet_emf.errors import UserError
 from nnunet_emf.prediction.batch import Options, predict_files
 from nnunet_emf.system.ledger import Ledger
 from nnunet_emf.system.locks import locked
@@ -120,6 +121,13 @@ def test_an_extra_that_is_missing_is_not_skipped(model, folders):
     predict(model, *folders)
     predict(model, *folders, "--skip-existing", "--overlays")
     assert (folders[1] / "a.overlay.png").is_file()
+
+
+def test_a_model_of_a_later_host_is_not_called_unfinished(released, tmp_path):
+    folder = shutil.copytree(released / VOLUME_MODEL, tmp_path / "model")
+    (folder / "fold_0/checkpoint_final.pth").rename(folder / "fold_0/checkpoint_final.safetensors")
+    with pytest.raises(UserError, match=r"nnU-Net 2\.9"):
+        Predictor(folder)
 
 
 def test_weights_folds_mirroring_and_postprocessing_each_make_another_model(released, tmp_path):
