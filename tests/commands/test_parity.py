@@ -194,6 +194,7 @@ def test_tiff_stacks_train_and_are_reported_and_predicted(home):
     (reported,) = load_json(model.parent / "report.json")["models"]
     summary = load_json(model / "fold_0/validation/summary.json")
     assert reported["overall"]["mean"]["dice"]["mean"] == pytest.approx(summary["foreground_mean"]["Dice"])
+    shutil.rmtree(model / "crossval_results_folds_0")  # the validation's masks have no post-processing
     home.run("nnunet-emf", "predict", "-m", model, "-i", study.images, "-o", home.root / "masks")
     for validated in model.glob("fold_0/validation/*.tif"):
         np.testing.assert_array_equal(
