@@ -46,7 +46,9 @@ def unpack(value: int) -> np.ndarray:
 def distinct(values: np.ndarray) -> np.ndarray:
     """Sorts only the first pixel of each run."""
     flat = values.ravel()
-    return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
+    changes = flat[1:][flat[1:] != flat[:-1]]
+    run_starts = np.append(changes, flat[0])
+    return np.unique(run_starts)
 
 
 def _solid(values: np.ndarray) -> np.ndarray:
@@ -123,7 +125,8 @@ def _has_several_hues(colours: np.ndarray) -> bool:
 def _split_at_half(picture: Image.Image, path: Path) -> np.ndarray:
     """One object on black, from a noisy or soft mask. Several objects cannot be told apart along their outlines."""
     rgb = np.asarray(picture.convert("RGB"))
-    brightness = np.maximum(np.maximum(rgb[..., 0], rgb[..., 1]), rgb[..., 2])
+    red_or_green = np.maximum(rgb[..., 0], rgb[..., 1])
+    brightness = np.maximum(red_or_green, rgb[..., 2])
     if not brightness.any():
         return brightness
     if brightness.max() <= NOISE:

@@ -27,7 +27,7 @@ _PRETRAINED_RATE = 0.05
 
 def orthogonalise(matrices: Tensor) -> Tensor:
     """Newton-Schulz steps on (batch, rows, columns), which bring each singular value near 1. Rows should be fewer."""
-    x = F.normalize(matrices, dim=(1, 2), eps=1e-7)  # type: ignore[arg-type]
+    x = F.normalize(matrices, dim=(1, 2), eps=1e-7)
     linear, cubic, quintic = _QUINTIC
     for _ in range(_ITERATIONS):
         gram = torch.bmm(x, x.mT)
