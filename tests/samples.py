@@ -4,6 +4,7 @@ import csv
 import json
 import multiprocessing
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -53,6 +54,10 @@ def cli(*arguments):
 
 def predict(model, source, output, *options):
     cli("predict", "-m", model, "-i", source, "-o", output, *options)
+
+
+def figure_after(words, output):
+    return float(re.search(rf"{words} +(\d+\.\d+)", output)[1])
 
 
 def failure(*arguments):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from nnunetv2.evaluation.evaluate_predictions import compute_metrics_on_folder
-from samples import edit_json, load_json, save_nifti, shorten_stock_training, voxels
+from samples import edit_json, figure_after, load_json, save_nifti, shorten_stock_training, voxels
 
 from nnunet_emf.host.reader import EMFImageIO
 from nnunet_emf.measures.agreement import mean_dice
@@ -54,7 +54,7 @@ def test_validation_writes_nnunets_own_summary(lab, volume_model, tmp_path):
 def test_val_and_c_leave_a_finished_model_as_it_is(fresh, copied):
     before = checkpoint(copied / "fold_0")["network_weights"]
     shutil.rmtree(copied / "fold_0/validation")
-    assert "Mean Validation Dice: 0.9" in fresh.train(1, 0, "EMFformerTrainer", "--val", minutes="")
+    assert figure_after("Mean Validation Dice:", fresh.train(1, 0, "EMFformerTrainer", "--val", minutes="")) > 0.9
     fresh.train(1, 0, "EMFformerTrainer", "--c", minutes="")
     torch.testing.assert_close(checkpoint(copied / "fold_0")["network_weights"], before, rtol=0, atol=0)
 

@@ -11,7 +11,19 @@ import pytest
 import SimpleITK as sitk
 from dicom_samples import Study, save_all
 from PIL import Image
-from samples import blob, edit_json, failure, load_json, photo_of, pixels, predict, save_nifti, snapshot, voxels
+from samples import (
+    blob,
+    edit_json,
+    failure,
+    figure_after,
+    load_json,
+    photo_of,
+    pixels,
+    predict,
+    save_nifti,
+    snapshot,
+    voxels,
+)
 
 from nnunet_emf import Predictor
 from nnunet_emf.errors import UserError
@@ -266,7 +278,7 @@ def test_an_int8_ensemble_reports_its_agreement(lab, fresh, copied, volume_expor
     images, file = lab.raw / "Dataset001_Phantom/imagesTs", tmp_path / "small.onnx"
     output = fresh.run("nnunet-emf", "export", "-m", copied, "-o", file, "--int8", images)
     assert "2 of the model's folds" in output
-    assert "agree with the float ones to Dice 0.9" in output
+    assert figure_after("agree with the float ones to Dice", output) > 0.9
     assert file.stat().st_size < 0.7 * 2 * volume_export.stat().st_size
     assert mean_dice([(Predictor(file).predict(scan[0].T, (3, 1.5, 1.5)).labels.T, scan[1])]) > 0.85
     assert "exists" in fresh.run("nnunet-emf", "export", "-m", copied, "-o", file, status=1)
@@ -278,7 +290,7 @@ def test_distill_makes_a_one_pass_model(lab, copied, scan, tmp_path):
     output = lab.run("nnunet-emf", "distill", "-m", copied, "-o", file, "-i", extra, "--epochs", 1)
     held_out = load_json(lab.raw / "Dataset001_Phantom/splits_final.json")[0]["val"]
     assert f"12 training and {len(held_out)} validation cases" in output
-    assert "agrees with its teacher to Dice 0." in output
+    assert figure_after("agrees with its teacher to Dice", output) > 0.7
     assert "-pretrained_weights" in output
     student = Predictor(file)
     assert student.spec.mirror_axes == []

@@ -9,7 +9,7 @@ import time
 
 import pytest
 import torch
-from samples import FORKS, Home, edit_json, load_json, snapshot, wait_for
+from samples import FORKS, Home, edit_json, figure_after, load_json, snapshot, wait_for
 
 from nnunet_emf.host.folders import PREPROCESSED, folder
 
@@ -116,7 +116,7 @@ def test_folds_of_different_plans_cannot_share_a_model(own_data, volume_model):
     plans = own_data.preprocessed / NAME / "nnUNetPlans.json"
     edit_json(plans, lambda content: content["configurations"]["2d"].update(spacing=[1.0, 1.0]))
     assert "folds that differ cannot share a model" in own_data.train(1, 1, TRAINER, status=1)
-    assert "Mean Validation Dice: 0.9" in own_data.train(1, 0, TRAINER, "--val", minutes="")
+    assert figure_after("Mean Validation Dice:", own_data.train(1, 0, TRAINER, "--val", minutes="")) > 0.9
 
 
 def limit_file_size():
