@@ -90,6 +90,12 @@ def wait_until_idle():
     wait_for(lambda: not ask("squeue", "-h"), 600, pause=1)
 
 
+def shorten_requeue_hold(job):
+    """SLURM would hold it for two minutes. In the second of its requeueing, the node would refuse it as killed."""
+    wait_for(lambda: "PENDING" in ask("squeue", "-h", "-j", job, "-o", "%T"), pause=0.5)
+    ask("scontrol", "update", f"JobId={job}", "StartTime=now+5")
+
+
 def test_two_folds_with_one_requeued_end_in_a_summary_and_predictions(cluster):
     model = cluster.results / NAME / "PPANTrainer__PPANPlans__2d"
     run = ("submit", 1, "--net", "ppan", "--folds", 0, 1, "--minutes", 0.1, *SMALL)
@@ -109,8 +115,7 @@ def test_two_folds_with_one_requeued_end_in_a_summary_and_predictions(cluster):
     job = load_json(model / "slurm/jobs.json")["fold_0"]
     wait_for((model / "fold_0/checkpoint_latest.pth").exists, 200)
     ask("scancel", "--signal=USR2", job["id"])  # what SLURM sends before a time limit
-    wait_for(lambda: "PENDING" in ask("squeue", "-h", "-j", job["id"], "-o", "%T"), pause=0.5)
-    ask("scontrol", "update", f"JobId={job['id']}", "StartTime=now")  # SLURM would hold it for two minutes
+    shorten_requeue_hold(job["id"])
     wait_until_idle()
 
     log = Path(job["log"]).read_text()
@@ -135,8 +140,7 @@ def test_the_manuals_script_requeues_one_task_and_leaves_its_sibling_alone(fresh
     try:
         wait_for(lambda: all(log.exists() and "Epoch 1/" in log.read_text() for log in (sibling, last)), 300, pause=0.3)
         ask("scancel", "--signal=USR1", f"{array}_1")  # the last task, whose own id is that of the whole array
-        wait_for(lambda: "PENDING" in ask("squeue", "-h", "-j", f"{array}_1", "-o", "%T"), pause=0.5)
-        ask("scontrol", "update", f"JobId={array}_1", "StartTime=now")
+        shorten_requeue_hold(f"{array}_1")
         wait_for(lambda: last.read_text().count("This split has") == 2, 300, pause=0.3)
         assert "Stopped by SIGUSR1" in last.read_text()
         assert last.read_text().count("Starting a new training") == 1
