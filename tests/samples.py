@@ -57,7 +57,7 @@ def predict(model, source, output, *options):
 
 
 def figure_after(words, output):
-    return float(re.search(rf"{words} +(\d+\.\d+)", output)[1])
+    return float(re.search(rf"{words} (\d+\.\d+)", output)[1])
 
 
 def failure(*arguments):

@@ -20,7 +20,7 @@ from nnunet_emf.trainers.schedule import Schedule, default_epochs
 def test_a_run_begins_with_a_forecast_and_ends_with_a_verdict(first_run):
     study, output = first_run
     assert output.index("Expect 1 fold to train for") < output.index("$ ")
-    assert re.search(r"Verdict:\n  Mean Dice is [01]\.\d+ on held-out cases", output)
+    assert re.search(r"Verdict:\n  Mean Dice is 0\.\d+ on held-out cases", output)
     assert "Longer training is" in output
     assert (study.model / "crossval_results_folds_0/postprocessing.json").is_file()
 
